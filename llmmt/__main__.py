@@ -1,0 +1,3 @@
+from llmmt.cli.main import main
+
+main()

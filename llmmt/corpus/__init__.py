@@ -1,0 +1,1 @@
+"""Sentence pairs: reading, writing and generating them."""

@@ -1,0 +1,68 @@
+"""Language pairs, and what llmmt knows of each language."""
+
+import re
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BeforeValidator, PlainSerializer
+
+
+class Langs(NamedTuple):
+    source: str
+    target: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Langs":
+        match = re.fullmatch(r"([a-z]{2,3}(?:_\w+)?)-([a-z]{2,3}(?:_\w+)?)", text.strip().lower())
+        if not match or match[1] == match[2]:
+            raise ValueError(f"{text!r} is not two different language codes, such as en-ja")
+        return cls(match[1], match[2])
+
+    @property
+    def reversed(self) -> "Langs":
+        return Langs(self.target, self.source)
+
+    def __str__(self) -> str:
+        return f"{self.source}-{self.target}"
+
+
+def _parse(value: Any) -> Any:
+    return Langs.parse(value) if isinstance(value, str) else value
+
+
+LangsField = Annotated[Langs, BeforeValidator(_parse), PlainSerializer(str)]
+"""`Langs` as a setting, written `en-ja`."""
+
+
+def language_name(code: str) -> str:
+    """The English name: `ja` is Japanese, and `pt_br` is Portuguese (Brazil)."""
+    from babel import Locale, UnknownLocaleError
+
+    try:
+        return Locale.parse(code).english_name or code
+    except (UnknownLocaleError, ValueError):
+        return Locale("en").languages.get(code, code)
+
+
+_LATIN = "A-Za-z"
+_SCRIPTS = {
+    "ja": "\u3040-\u30ff\u4e00-\u9fff",
+    "zh": "\u4e00-\u9fff",
+    "ko": "\uac00-\ud7af",
+    "th": "\u0e00-\u0e7f",
+    "el": "\u0370-\u03ff",
+    "he": "\u0590-\u05ff",
+    **dict.fromkeys(["ru", "uk", "bg", "be"], "\u0400-\u04ff"),
+    **dict.fromkeys(["ar", "fa", "ur"], "\u0600-\u06ff"),
+    **dict.fromkeys(["hi", "mr", "ne"], "\u0900-\u097f"),
+}
+
+
+def looks_swapped(langs: Langs, source_text: str, target_text: str) -> bool:
+    """Whether each side is mostly in the other's script. Never so if they share a script."""
+    scripts = [_SCRIPTS.get(code.partition("_")[0], _LATIN) for code in langs]
+
+    def leaning(text: str) -> int:
+        as_source, as_target = (len(re.findall(f"[{script}]", text)) for script in scripts)
+        return as_source - as_target
+
+    return leaning(source_text) < 0 < leaning(target_text)

@@ -1,0 +1,1 @@
+"""Loading, saving and speeding up Hugging Face models."""

@@ -1,0 +1,61 @@
+"""Loading causal language models."""
+
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.utils import logging as transformers_logging
+
+from llmmt.models.folders import ModelFolder
+from llmmt.runtime.errors import LlmmtError
+
+
+def load_config(folder: ModelFolder, **overrides: Any) -> Any:
+    kind = folder.config.get("model_type")
+    made_for = folder.config.get("architectures") or ["ForCausalLM"]
+    # BERT and its kin have a causal class too, but their weights were not trained for it.
+    generates = made_for[0].endswith(("CausalLM", "LMHeadModel", "ConditionalGeneration"))
+    if kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or not generates:
+        raise LlmmtError(
+            f"{folder.name} ({made_for[0]}, of type {kind}) is not a causal language model that "
+            "transformers knows. Choose another model, or upgrade transformers."
+        )
+    if folder.base:
+        return load_config(folder.base, **overrides)
+    return AutoConfig.from_pretrained(folder.path, trust_remote_code=False, **overrides)
+
+
+def load_causal_lm(
+    folder: ModelFolder, dtype: torch.dtype, device: torch.device, **config_overrides: Any
+) -> PreTrainedModel:
+    """The model in eval mode, with any adapter merged in.
+
+    The dtype is given at load: left alone it would be the stored one (fp16 for rinna), and a
+    later `.to(dtype)` would round the rotary frequencies too.
+    """
+    if folder.base:
+        from peft import PeftModel
+
+        folder.check_base_unchanged()
+        base = load_causal_lm(folder.base, dtype, device, **config_overrides)
+        return PeftModel.from_pretrained(base, folder.weights[0].parent).merge_and_unload().eval()
+
+    transformers_logging.disable_progress_bar()
+    try:
+        model, report = AutoModelForCausalLM.from_pretrained(
+            folder.weights[0].parent,
+            config=load_config(folder, **config_overrides),
+            dtype=dtype,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    except (OSError, SafetensorError) as error:
+        raise LlmmtError(f"{folder.name} cannot be loaded: {error}. Copy it again.") from None
+    if missing := sorted(report["missing_keys"]):  # transformers would fill them at random
+        raise LlmmtError(
+            f"{folder.name} lacks {len(missing)} of its weights, such as {missing[0]}. "
+            "Copy it again."
+        )
+    return model.to(device)

@@ -1,0 +1,1 @@
+"""Recipes: several systems, the stages they share, and the table that compares them."""

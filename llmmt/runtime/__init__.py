@@ -1,0 +1,1 @@
+"""What every stage needs: errors, settings, whole outputs, devices and progress."""

@@ -1,0 +1,16 @@
+"""Show a corpus as every stage will see it."""
+
+import sys
+
+from llmmt.corpus.pairs import CorpusInput
+from llmmt.runtime.progress import say
+from llmmt.runtime.settings import stage
+
+
+@stage(CorpusInput)
+def cat(job: CorpusInput) -> None:
+    """Print a corpus as source, tab, target."""
+    corpus = job.open_corpus()
+    if empty := corpus.check().empty:
+        say(f"{corpus}: left out {empty:,} lines with an empty side")
+    sys.stdout.buffer.writelines(f"{s}\t{t}\n".encode() for s, t in corpus.pairs())

@@ -1,0 +1,1 @@
+"""The one training loop, and the engines, schedules and checkpoints around it."""
