@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pkgutil import resolve_name
 from typing import NamedTuple
 
@@ -13,13 +14,19 @@ from llmmt.runtime.errors import LlmmtError
 class Command(NamedTuple):
     stage: str
     summary: str
-    render: str = "builtins:str"
-    """What turns the stage's result into text."""
+    render: str | None = "builtins:str"
+    """What turns the stage's result into text. None: the stage writes its own standard output."""
 
 
 COMMANDS = {
     "run": Command("llmmt:run", "run a recipe's stages and compare its systems"),
-    "data cat": Command("llmmt.stages.cat:cat", "print a corpus as source, tab, target"),
+    "data cat": Command("llmmt.stages.cat:cat", "print a corpus as source, tab, target", None),
+    "data list": Command(
+        "llmmt.stages.data:list_sets", "list the public data sets", "llmmt.stages.data:set_table"
+    ),
+    "data fetch": Command(
+        "llmmt.stages.data:fetch", "download public data sets", "llmmt.stages.data:set_table"
+    ),
     "data gather": Command("llmmt:gather", "join and sample corpora into one file"),
     "filter": Command("llmmt:filter", "keep the pairs whose sides are alike in meaning"),
     "scratch": Command("llmmt:scratch", "make a small untrained model for a corpus"),
@@ -27,7 +34,7 @@ COMMANDS = {
     "plan": Command("llmmt:plan", "see whether a training job fits, and how long it takes"),
     "pretrain": Command("llmmt:pretrain", "continue a model's pretraining on packed rows"),
     "sft": Command("llmmt:sft", "fine-tune a model to translate"),
-    "translate": Command("llmmt:translate", "translate a file or standard input, line by line"),
+    "translate": Command("llmmt:translate", "translate a file or standard input, by line", None),
     "score": Command(
         "llmmt:score",
         "score translations, and test them against a baseline",
@@ -69,14 +76,17 @@ def run_command(name: str, words: Sequence[str]) -> None:
     stage = resolve_name(command.stage)
     parser = argparse.ArgumentParser(f"llmmt {name}", description=stage.__doc__, allow_abbrev=False)
     add_options(parser, stage.job_type)
-    parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
+    if command.render:
+        parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
     parser.add_argument("--local_rank", help=argparse.SUPPRESS)  # added by the deepspeed launcher
     fields = vars(parser.parse_intermixed_args(words))
-    as_json = fields.pop("json")
+    as_json = fields.pop("json", False)
     del fields["local_rank"]
     try:
-        result = stage(**fields)
-        if result is not None and Ranks.from_environment().is_main:
+        # Libraries, DeepSpeed above all, log to standard output.
+        with redirect_stdout(sys.stderr if command.render else sys.stdout):
+            result = stage(**fields)
+        if command.render and Ranks.from_environment().is_main:
             render = resolve_name(command.render)
             print(to_json(result, indent=2).decode() if as_json else render(result))
         sys.stdout.flush()
