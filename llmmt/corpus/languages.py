@@ -45,7 +45,7 @@ def language_name(code: str) -> str:
 
 _LATIN = "A-Za-z"
 _SCRIPTS = {
-    "ja": "\u3040-\u30ff\u4e00-\u9fff",
+    "ja": "\u3040-\u30ff\u4e00-\u9fff\uff66-\uff9f",
     "zh": "\u4e00-\u9fff",
     "ko": "\uac00-\ud7af",
     "th": "\u0e00-\u0e7f",
@@ -57,9 +57,20 @@ _SCRIPTS = {
 }
 
 
+def bare_code(code: str) -> str:
+    """`pt`, for `pt_br`."""
+    return code.partition("_")[0]
+
+
+def own_script(code: str) -> re.Pattern[str] | None:
+    """What matches a letter of the language, if it is known not to use the Latin alphabet."""
+    letters = _SCRIPTS.get(bare_code(code))
+    return re.compile(f"[{letters}]") if letters else None
+
+
 def looks_swapped(langs: Langs, source_text: str, target_text: str) -> bool:
     """Whether each side is mostly in the other's script. Never so if they share a script."""
-    scripts = [_SCRIPTS.get(code.partition("_")[0], _LATIN) for code in langs]
+    scripts = [_SCRIPTS.get(bare_code(code), _LATIN) for code in langs]
 
     def leaning(text: str) -> int:
         as_source, as_target = (len(re.findall(f"[{script}]", text)) for script in scripts)

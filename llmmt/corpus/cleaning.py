@@ -1,0 +1,106 @@
+"""Cheap rules that reject bad pairs before the costly embedding."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_digest
+
+from llmmt.corpus.identify import LanguageCheck
+from llmmt.corpus.languages import Langs, bare_code
+from llmmt.corpus.overlap import comparable
+from llmmt.corpus.pairs import Corpus, batched
+from llmmt.runtime.progress import progress
+
+Rule = Literal["duplicate", "copy", "ratio", "language"]
+RULES: tuple[Rule, ...] = get_args(Rule)
+
+_BLOCK_PAIRS = 10_000
+_BLOCKS_WITHOUT_WORKERS = 8
+_MOST_WORKERS = 12  # one reader feeds no more
+_DIGEST_SHARES = 16
+_MOST_RATIO = 4
+_LENGTH_SLACK = 10  # added to both lengths, as short phrases vary most
+_DENSE_SCRIPTS = ("ja", "zh", "ko")
+
+
+def judge(corpus: Corpus, rules: Sequence[Rule], work: Path) -> NDArray[np.uint8]:
+    """For each of `corpus.pairs()`: 0 to keep it, or 1 + the place in RULES of its first fault."""
+    work.mkdir(parents=True, exist_ok=True)
+    digest_file = work / "pair-digests"
+    found = bytearray()
+    with digest_file.open("wb") as file, progress("cleaning", None, "pairs") as bar:
+        for block_verdicts, digests in _judged_blocks(corpus, rules):
+            found += block_verdicts
+            file.write(digests)
+            bar.update(len(block_verdicts))
+    verdicts = np.frombuffer(found, np.uint8)
+    if "duplicate" in rules and found:
+        for places in _repeats(np.memmap(digest_file, np.uint64, "r")):
+            verdicts[places] = 1 + RULES.index("duplicate")
+    digest_file.unlink()
+    return verdicts
+
+
+def _judged_blocks(corpus: Corpus, rules: Sequence[Rule]) -> Iterator[tuple[bytes, bytes]]:
+    # One string goes to a worker many times faster than a list of pairs does.
+    blocks = map("\n".join, batched(map("\t".join, corpus.pairs()), _BLOCK_PAIRS))
+    first = list(islice(blocks, _BLOCKS_WITHOUT_WORKERS))
+    if len(first) < _BLOCKS_WITHOUT_WORKERS or set(rules) <= {"duplicate"}:
+        return (_judge_block(block, corpus.langs, rules) for block in chain(first, blocks))
+
+    # joblib's workers neither fork a process that holds a GPU nor run the user's script again.
+    from joblib import Parallel, cpu_count, delayed
+
+    workers = Parallel(min(cpu_count(), _MOST_WORKERS), return_as="generator", batch_size=1)
+    return workers(delayed(_judge_block)(x, corpus.langs, rules) for x in chain(first, blocks))
+
+
+def _judge_block(block: str, langs: Langs, rules: Sequence[Rule]) -> tuple[bytes, bytes]:
+    """The verdict of the rules that need only the pair itself, and a digest, for each line."""
+    lines = block.split("\n")
+    verdicts = bytearray(len(lines))
+    tests = [(1 + RULES.index(rule), test) for rule, test in _tests(langs).items() if rule in rules]
+    for place, line in enumerate(lines if tests else ()):
+        source, target = line.split("\t")
+        for verdict, is_bad in tests:
+            if is_bad(source, target):
+                verdicts[place] = verdict
+                break
+    return bytes(verdicts), b"".join(map(xxh3_64_digest, block.encode().split(b"\n")))
+
+
+def _tests(langs: Langs) -> dict[Rule, Callable[[str, str], bool]]:
+    source_length, target_length = map(_measure, langs)
+    source_check, target_check = map(LanguageCheck, langs)
+
+    def is_copy(source: str, target: str) -> bool:
+        # The first letters nearly always differ, which spares normalising the rest.
+        alike = comparable(source[0])[:1] == comparable(target[0])[:1]
+        return alike and comparable(source) == comparable(target)
+
+    def is_lopsided(source: str, target: str) -> bool:
+        ratio = (source_length(source) + _LENGTH_SLACK) / (target_length(target) + _LENGTH_SLACK)
+        return not 1 / _MOST_RATIO <= ratio <= _MOST_RATIO
+
+    def is_foreign(source: str, target: str) -> bool:
+        return source_check.is_foreign(source) or target_check.is_foreign(target)
+
+    return {"copy": is_copy, "ratio": is_lopsided, "language": is_foreign}
+
+
+def _measure(code: str) -> Callable[[str], int]:
+    """A character of Japanese says about as much as three letters, and is three bytes."""
+    return (lambda text: len(text.encode())) if bare_code(code) in _DENSE_SCRIPTS else len
+
+
+def _repeats(digests: NDArray[np.uint64]) -> Iterator[NDArray[np.intp]]:
+    """The places of all but the first of equal digests, a share at a time to bound memory."""
+    shares = digests.view(np.uint8)[::8] % _DIGEST_SHARES
+    for share in range(_DIGEST_SHARES):
+        places = np.flatnonzero(shares == share)
+        _, firsts = np.unique(digests[places], return_index=True)
+        yield np.delete(places, firsts)
