@@ -1,0 +1,44 @@
+"""From texts to translations: what every kind of model offers."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from llmmt.corpus.languages import Langs
+from llmmt.corpus.pairs import Pair
+from llmmt.decode.search import Search, Tick
+from llmmt.runtime.errors import LlmmtError
+
+LENGTH_RATIO = 2.5
+
+
+class Translation(NamedTuple):
+    text: str
+    """Always one line."""
+    reached_limit: bool = False
+
+
+class Task(NamedTuple):
+    langs: Langs
+    search: Search = Search()
+    length_ratio: float = LENGTH_RATIO
+    examples: tuple[Pair, ...] = ()
+
+
+class TooLong(LlmmtError):
+    """The source at `index` does not fit the model. The caller knows which line that is."""
+
+    def __init__(self, index: int, reason: str) -> None:
+        super().__init__(reason)
+        self.index = index
+
+
+class Backend(Protocol):
+    """Making one and calling `check` are cheap. Weights are loaded by the first `translate`."""
+
+    default_beam: int
+
+    def check(self, sources: Sequence[str], task: Task) -> None:
+        """Raise what `translate` would: `TooLong`, or that the model cannot do the task."""
+
+    def translate(self, sources: Sequence[str], task: Task, tick: Tick) -> list[list[Translation]]:
+        """For each source, none of them empty, its one translation or its samples."""

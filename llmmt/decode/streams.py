@@ -1,0 +1,88 @@
+"""Blocks of lines in and out, in flat memory."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, Queue
+from threading import Thread
+
+from pydantic import BaseModel
+
+from llmmt.decode.backend import Translation
+
+_PAUSE_SECONDS = 0.05
+
+
+def as_they_come(lines: Iterable[str], size: int) -> Iterator[list[str]]:
+    """Blocks of up to `size` lines. A pause in the input ends a block, so that a pipe streams."""
+    queue: Queue[str | Exception] = Queue(size)
+
+    def read() -> None:
+        try:
+            for line in lines:
+                queue.put(line)
+            queue.put(EOFError())
+        except Exception as error:  # raised again below
+            queue.put(error)
+
+    Thread(target=read, daemon=True).start()
+    while True:
+        block, item = [], queue.get()
+        with suppress(Empty):
+            while isinstance(item, str):
+                block.append(item)
+                if len(block) == size:
+                    break
+                item = queue.get(timeout=_PAUSE_SECONDS)
+        if block:
+            yield block
+        if isinstance(item, EOFError):
+            return
+        if isinstance(item, Exception):
+            raise item
+
+
+def as_bytes(translations: Iterable[Translation]) -> bytes:
+    return "".join(f"{translation.text}\n" for translation in translations).encode()
+
+
+class Tally(BaseModel):
+    lines: int = 0
+    reached_limit: int = 0
+    empty_outputs: int = 0
+    """Lines with text whose translation has none."""
+
+    def add(self, sources: list[str], translations: list[Translation]) -> None:
+        for source, translation in zip(sources, translations, strict=True):
+            self.lines += 1
+            self.reached_limit += translation.reached_limit
+            self.empty_outputs += bool(source.strip()) and not translation.text
+
+
+class _Mark(BaseModel):
+    size: int = 0
+    tally: Tally = Tally()
+
+
+class ResumableFile:
+    """A file that grows by whole blocks. What an interruption left of a block is dropped."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._mark_path = path, path.with_name("written.json")
+        self._mark = _Mark()
+        if path.exists() and self._mark_path.exists():
+            self._mark = _Mark.model_validate_json(self._mark_path.read_bytes())
+        self.tally = self._mark.tally
+        path.touch()
+        os.truncate(path, self._mark.size)
+
+    def append(self, sources: list[str], translations: list[Translation]) -> None:
+        with self.path.open("ab") as file:
+            self._mark.size += file.write(as_bytes(translations))
+            file.flush()
+            os.fsync(file.fileno())
+        self.tally.add(sources, translations)
+        aside = self._mark_path.with_suffix(".new")
+        aside.write_text(self._mark.model_dump_json())
+        aside.replace(self._mark_path)

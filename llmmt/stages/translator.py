@@ -1,0 +1,158 @@
+"""A model and a way of searching, joined into something that translates lists."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from llmmt.corpus.languages import Langs, LangsField, looks_swapped
+from llmmt.corpus.lines import one_line
+from llmmt.corpus.pairs import Corpus, CorpusFiles, Pair
+from llmmt.decode.backend import LENGTH_RATIO, Backend, Task, TooLong, Translation
+from llmmt.decode.opening import open_backend
+from llmmt.decode.search import Search, Tick
+from llmmt.models.folders import ModelFolder
+from llmmt.runtime.devices import Precision
+from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.progress import progress, say
+from llmmt.runtime.settings import Role, Settings
+
+
+class TranslateSettings(Settings):
+    beam: PositiveInt | None = None
+    """The beam's width; 1 is greedy, which is the default for a language model."""
+    length_penalty: float = 1.0
+    """A finished beam scores its log-probability over its length to this power."""
+    mbr: NonNegativeInt = 0
+    """Sample this many candidates, and keep the one that agrees best with the others."""
+    utility: Literal["comet", "chrf"] = "comet"
+    """How --mbr measures agreement."""
+    comet_model: str = "Unbabel/wmt22-comet-da"
+    """The COMET model for --mbr."""
+    epsilon: Annotated[float, Field(gt=0, lt=1)] = 0.02
+    """--mbr never samples a token less probable than this."""
+    seed: NonNegativeInt = 0
+    """The seed of --mbr's sampling."""
+    shots: PositiveInt = 5
+    """How many pairs of --examples a base model is shown."""
+    length_ratio: PositiveFloat = LENGTH_RATIO
+    """An output may be this many times as long as its source, and 32 tokens more."""
+    precision: Precision = "auto"
+    """auto is bf16 on a GPU that has it, and fp32 elsewhere."""
+    batch_size: Annotated[PositiveInt | None, Role.INCIDENTAL] = None
+    """The most rows decoded at once. By default it follows from the free memory."""
+
+    @model_validator(mode="after")
+    def _one_search(self) -> Self:
+        if self.mbr and (self.beam or 1) > 1:
+            raise ValueError("mbr samples its candidates, so it takes no beam. Choose one")
+        return self
+
+    @cached_property
+    def mbr_utility(self) -> Callable[..., Any]:
+        from llmmt.metrics.utility import mbr_utility
+
+        return mbr_utility(self.utility, self.comet_model)
+
+    def check(self) -> None:
+        if self.mbr:
+            self.mbr_utility  # noqa: B018
+
+
+class TranslatorSettings(TranslateSettings):
+    model: str
+    """A model, an adapter or a CTranslate2 export: its folder or hub name."""
+    langs: LangsField
+    """The source and the target language, as in en-ja."""
+    examples: CorpusFiles | None = None
+    """A corpus whose first pairs are shown to a base model before each sentence."""
+
+    def open_backend(self) -> Backend:
+        return open_backend(ModelFolder(self.model), self.precision, self.batch_size)
+
+    def task(self, backend: Backend, langs: Langs) -> Task:
+        beam = 1 if self.mbr else self.beam or backend.default_beam
+        search = Search(beam, self.length_penalty, self.mbr, self.epsilon, self.seed)
+        task = Task(langs, search, self.length_ratio, self._examples(langs))
+        backend.check([], task)
+        return task
+
+    def _examples(self, langs: Langs) -> tuple[Pair, ...]:
+        if not self.examples:
+            return ()
+        if langs not in (self.langs, self.langs.reversed):
+            raise LlmmtError(f"The examples are {self.langs}, so they cannot show {langs}.")
+        corpus = Corpus(tuple(self.examples), self.langs)
+        pairs = tuple(islice(corpus.pairs(), self.shots))
+        if len(pairs) < self.shots:
+            raise LlmmtError(f"{corpus} has only {len(pairs)} pairs. Lower --shots.")
+        if looks_swapped(self.langs, *map("".join, zip(*pairs, strict=True))):
+            raise LlmmtError(f"{corpus} looks like {self.langs.reversed}. Put the source first.")
+        return pairs if langs == self.langs else tuple(pair.reversed for pair in pairs)
+
+
+def check_lines(backend: Backend, task: Task, lines: Sequence[str], name: str, done: int) -> None:
+    """Refuse a line that is too long. `done` lines of `name` came before these."""
+    try:
+        backend.check(list(map(one_line, lines)), task)
+    except TooLong as error:
+        raise LlmmtError(f"{name}, line {done + error.index + 1}: {error}") from None
+
+
+def translate_lines(
+    backend: Backend, task: Task, settings: TranslateSettings, lines: Sequence[str], tick: Tick
+) -> list[Translation]:
+    """One translation for each line. Empty lines stay empty, and repeats are translated once."""
+    lines = list(map(one_line, lines))
+    sources = list(dict.fromkeys(filter(None, lines)))
+    tick(len(lines) - len(sources))
+    candidates = backend.translate(sources, task, tick) if sources else []
+    if settings.mbr and sources:
+        texts = [[candidate.text for candidate in group] for group in candidates]
+        utilities = settings.mbr_utility(sources, texts)
+        best = [group[u.argmax()] for group, u in zip(candidates, utilities, strict=True)]
+    else:
+        best = [only for (only,) in candidates]
+    found = dict(zip(sources, best, strict=True))
+    return [found[line] if line else Translation("") for line in lines]
+
+
+def warn_of_limit(count: int) -> None:
+    if count:
+        say(
+            f"translate: {count:,} outputs reached the length limit. Usually the model is "
+            "repeating itself; if they were cut short instead, raise --length-ratio."
+        )
+
+
+class Translator:
+    """`Translator(model, langs="en-ja")(["Hello."])`. It takes the options of `llmmt translate`.
+
+    The weights are loaded by the first call, and kept.
+    """
+
+    def __init__(self, model: str | Path, langs: str | Langs, **options: Any) -> None:
+        self.settings = TranslatorSettings.parse({"model": str(model), "langs": langs, **options})
+        self._backend = self.settings.open_backend()
+        self.settings.task(self._backend, self.settings.langs)
+        self.settings.check()
+
+    def __call__(self, texts: Sequence[str], langs: str | Langs | None = None) -> list[str]:
+        translations = self.translations(texts, langs)
+        warn_of_limit(sum(translation.reached_limit for translation in translations))
+        return [translation.text for translation in translations]
+
+    def translations(
+        self, texts: Sequence[str], langs: str | Langs | None = None
+    ) -> list[Translation]:
+        """Each translation with its flag, `reached_limit`."""
+        if isinstance(texts, str):
+            raise TypeError("A Translator takes a list of texts, not one string.")
+        direction = Langs.parse(langs) if isinstance(langs, str) else langs or self.settings.langs
+        task = self.settings.task(self._backend, direction)
+        check_lines(self._backend, task, texts, "The list", 0)
+        with progress("translating", len(texts), "lines") as bar:
+            return translate_lines(self._backend, task, self.settings, texts, bar.update)

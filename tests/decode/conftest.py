@@ -1,0 +1,41 @@
+import shutil
+
+import pytest
+import torch
+
+from llmmt.corpus.languages import Langs
+from llmmt.models.folders import ModelFolder
+from llmmt.models.loading import load_causal_lm
+from llmmt.tokens.prompts import Prompts
+from tests.helpers import save_tiny_model
+
+
+@pytest.fixture(scope="session")
+def lively(tmp_path_factory, rinna_tokenizer):
+    """Makes base models whose weights are large enough for every input token to matter."""
+
+    def make(kind, **overrides):
+        folder = tmp_path_factory.mktemp(kind)
+        return save_tiny_model(folder, rinna_tokenizer, kind, initializer_range=0.3, **overrides)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def base(lively):
+    return lively("gpt_neox")
+
+
+@pytest.fixture(scope="session")
+def tuned(tmp_path_factory, base):
+    """A model that carries prompts, as a fine-tuned one does."""
+    folder = shutil.copytree(base, tmp_path_factory.mktemp("tuned") / "model")
+    Prompts.for_directions([Langs("en", "ja"), Langs("ja", "en")], {}).save(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def load():
+    return lambda folder: load_causal_lm(
+        ModelFolder(str(folder)), torch.float32, torch.device("cpu")
+    )

@@ -1,0 +1,34 @@
+"""transformers' own search, one sentence at a time."""
+
+import random
+
+import torch
+
+from llmmt.decode.search import Request, cut
+
+STOPS = frozenset(range(3, 40))
+
+
+def generate_alone(model, request, stops, **options):
+    prompt = torch.tensor([request.prompt])
+    output = model.generate(
+        input_ids=prompt,
+        attention_mask=torch.ones_like(prompt),
+        max_new_tokens=request.limit,
+        eos_token_id=sorted(stops),
+        pad_token_id=1,
+        do_sample=False,
+        **options,
+    )
+    return cut(output[0, len(request.prompt) :].tolist(), request.limit, stops)
+
+
+def uneven_requests(count, seed=0, longest=50):
+    """Prompts of very different lengths, with a shared opening."""
+    rng = random.Random(seed)
+    bodies = [rng.choices(range(7, 300), k=rng.randint(1, longest)) for _ in range(count)]
+    return [Request([2, 50, 60, 70, *body], rng.randint(1, 30)) for body in bodies]
+
+
+def decode(decoder, requests, search, stops=STOPS):
+    return decoder.decode(requests, search, stops, lambda count: None)
