@@ -1,0 +1,189 @@
+"""Scoring systems in memory: every metric, the paired tests and the output checks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeInt
+
+from llmmt.corpus.languages import Langs
+from llmmt.corpus.pairs import split_commas
+from llmmt.metrics import significance
+from llmmt.metrics.base import Measured, Metric
+from llmmt.metrics.checks import check_outputs
+from llmmt.metrics.comet import Comet, CometScorer
+from llmmt.metrics.comet_folder import DEFAULT_COMET
+from llmmt.metrics.lexical import Bleu, BleuTokenizer, Chrf, bleu_tokenizer
+from llmmt.metrics.ngrams import Floats
+from llmmt.models.encoder_folders import EncoderPrecision
+from llmmt.report.scores import Score
+from llmmt.runtime.errors import LlmmtError, suggestion
+from llmmt.runtime.settings import Settings
+
+MetricName = Literal["comet", "bleu", "chrf"]
+MetricNames = Annotated[tuple[MetricName, ...], Field(min_length=1), BeforeValidator(split_commas)]
+
+
+class ScoreSettings(Settings):
+    metrics: MetricNames = ("comet", "bleu", "chrf")
+    """Any of comet, bleu and chrf, with commas between."""
+    comet_model: str = DEFAULT_COMET
+    """A COMET model: its hub name, or the folder that holds its hparams.yaml."""
+    comet_scorer: CometScorer = "auto"
+    """What runs it. auto is llmmt for regression models, and unbabel-comet for the others."""
+    comet_precision: EncoderPrecision = "auto"
+    """The precision of COMET's encoder. auto is fp16 on a GPU, and fp32 on the CPU."""
+    tokenizer: BleuTokenizer | None = None
+    """BLEU's tokenizer. By default the target language chooses it."""
+    test: significance.PairedTest = "bootstrap"
+    """The paired test. t-test is comet-compare's, and leaves BLEU and chrF to the bootstrap."""
+    resamples: Annotated[int, Field(ge=100, le=1_000_000)] = 1000
+    """How many bootstrap resamples to draw."""
+    alpha: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    """A p-value below this is significant."""
+    seed: NonNegativeInt = 12345
+    """The seed of the resampling."""
+
+    def check(self) -> None:
+        if "comet" in self.metrics:
+            Comet(self.comet_model, self.comet_scorer, self.comet_precision)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The systems of one test set."""
+
+    scores: list[Score]
+    """By system, then by metric, in the order given."""
+    segments: dict[tuple[str, str], Floats]
+    """The score of each segment, by (system, metric)."""
+
+
+class Scorer:
+    """Loads each metric once, on first use, and scores any number of test sets."""
+
+    def __init__(self, settings: ScoreSettings) -> None:
+        self.settings = settings
+        self._bleus: dict[BleuTokenizer, Bleu] = {}
+
+    def compare(
+        self,
+        langs: Langs,
+        sources: Sequence[str],
+        references: Sequence[str],
+        systems: Mapping[str, Sequence[str]],
+        baseline: str | None = None,
+    ) -> Comparison:
+        """Score each system's outputs, and test each against the system named `baseline`."""
+        _require_aligned(sources, references, systems)
+        if baseline is not None and baseline not in systems:
+            raise LlmmtError(f"{baseline!r} is not a system. {suggestion(baseline, systems)}")
+        metrics = {name: self._metric(name, langs) for name in self.settings.metrics}
+        outputs = list(systems.values())
+        checks = dict(zip(systems, check_outputs(langs, sources, references, outputs), strict=True))
+        measured = {
+            (system, name): result
+            for name, metric in metrics.items()
+            for system, result in zip(
+                systems, metric.measure(sources, references, outputs), strict=True
+            )
+        }
+        tables = [result.statistics for result in measured.values()]
+        sums = significance.resampled_sums(tables, self.settings.resamples, self.settings.seed)
+        samples = {
+            key: _Sample.of(metrics[key[1]], result, resampled)
+            for (key, result), resampled in zip(measured.items(), sums, strict=True)
+        }
+        scores = {
+            (system, name): Score(
+                system=system,
+                metric=name,
+                score=samples[system, name].score,
+                interval=significance.interval(samples[system, name].resampled),
+                truncated=measured[system, name].truncated,
+                signature=self._signature(metric, tested=baseline is not None),
+                checks=checks[system],
+            )
+            for system in systems
+            for name, metric in metrics.items()
+        }
+        for name, metric in metrics.items() if baseline is not None else ():
+            rivals = [(scores[s, name], samples[s, name]) for s in systems if s != baseline]
+            self._test_against(str(baseline), samples[str(baseline), name], rivals, metric)
+        segments = {key: result.segment_scores for key, result in measured.items()}
+        return Comparison(list(scores.values()), segments)
+
+    @cached_property
+    def _comet(self) -> Comet:
+        settings = self.settings
+        return Comet(settings.comet_model, settings.comet_scorer, settings.comet_precision)
+
+    def _metric(self, name: MetricName, langs: Langs) -> Metric:
+        if name == "comet":
+            return self._comet
+        if name == "chrf":
+            return Chrf()
+        tokenizer = self.settings.tokenizer or bleu_tokenizer(langs.target)
+        if tokenizer not in self._bleus:
+            self._bleus[tokenizer] = Bleu(tokenizer)
+        return self._bleus[tokenizer]
+
+    def _test_for(self, metric: Metric) -> significance.PairedTest:
+        test = self.settings.test
+        return "bootstrap" if test == "t-test" and not metric.is_mean else test
+
+    def _signature(self, metric: Metric, tested: bool) -> str:
+        test = f"|test:{self._test_for(metric)}" if tested else ""
+        return f"{metric.signature}{test}|bs:{self.settings.resamples}|seed:{self.settings.seed}"
+
+    def _test_against(
+        self, name: str, baseline: "_Sample", rivals: list[tuple[Score, "_Sample"]], metric: Metric
+    ) -> None:
+        p_values = [sample.p_value(baseline, self._test_for(metric)) for _, sample in rivals]
+        corrected = significance.holm(p_values)
+        for (score, _), p_value, holm in zip(rivals, p_values, corrected, strict=True):
+            score.baseline, score.p_value, score.holm_p_value = name, p_value, holm
+            score.difference = score.score - baseline.score
+            if p_value >= self.settings.alpha:
+                score.verdict = "tie"
+            else:
+                score.verdict = "better" if score.difference > 0 else "worse"
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """One system's score on the test set, on each resample of it, and on each segment."""
+
+    score: float
+    resampled: Floats
+    measured: Measured
+
+    @classmethod
+    def of(cls, metric: Metric, measured: Measured, resampled_sums: Floats) -> "_Sample":
+        whole = metric.score(measured.statistics.sum(axis=0, keepdims=True)).item()
+        return cls(whole, metric.score(resampled_sums), measured)
+
+    def p_value(self, other: "_Sample", test: significance.PairedTest) -> float:
+        ours, theirs = self.measured, other.measured
+        if test == "t-test":
+            return significance.t_test_p(ours.segment_scores - theirs.segment_scores)
+        two_sided = test == "bootstrap"
+        compute = significance.bootstrap_p if two_sided else significance.sacrebleu_bootstrap_p
+        found = compute(self.score - other.score, self.resampled - other.resampled)
+        return max(found, significance.least_p(ours.statistics, theirs.statistics))
+
+
+def _require_aligned(
+    sources: Sequence[str], references: Sequence[str], systems: Mapping[str, Sequence[str]]
+) -> None:
+    if not systems:
+        raise LlmmtError("There is no system to score. Name at least one.")
+    if not any(map(str.strip, references)):
+        raise LlmmtError("The reference holds no text. Check the test set.")
+    for name, lines in [("The source", sources), *systems.items()]:
+        if len(lines) != len(references):
+            raise LlmmtError(
+                f"{name} has {len(lines):,} lines but the reference has {len(references):,}. "
+                "Each needs one line for each sentence of the test set."
+            )

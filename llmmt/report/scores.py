@@ -1,0 +1,94 @@
+"""Scores as records, and as a table for the terminal."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel
+
+Verdict = Literal["better", "worse", "tie"]
+METRIC_TITLES = {"comet": "COMET", "bleu": "BLEU", "chrf": "chrF"}
+_MARKS = {"better": "▲", "worse": "▼", "tie": "="}
+_FAULTS = ("empty", "copied", "wrong_language", "looping", "cut_off")
+
+
+class OutputChecks(BaseModel):
+    """What a mean hides: how many of a system's lines have each fault."""
+
+    lines: int
+    empty: int
+    copied: int
+    wrong_language: int
+    looping: int
+    cut_off: int
+    length_ratio: float
+    """The output's characters for each of the reference's, white space aside."""
+    warnings: list[str]
+    """The findings that are too large to be noise, in words."""
+
+
+class Score(BaseModel):
+    system: str
+    metric: str
+    score: float
+    """From 0 to 100, COMET too."""
+    interval: tuple[float, float]
+    """The 95% bootstrap interval."""
+    baseline: str | None = None
+    """What the system was tested against. None for the baseline itself, or if there is none."""
+    difference: float | None = None
+    p_value: float | None = None
+    holm_p_value: float | None = None
+    """Corrected for the number of systems tested under this metric."""
+    verdict: Verdict | None = None
+    """From the sign of the difference and the uncorrected p-value."""
+    truncated: int | None = None
+    """Segments too long for COMET's encoder."""
+    signature: str
+    checks: OutputChecks
+
+
+def score_table(scores: Sequence[Score]) -> str:
+    """Systems by metrics, then the output checks, any warnings, and the signatures."""
+    by_system: dict[str, list[Score]] = {}
+    for score in scores:
+        by_system.setdefault(score.system, []).append(score)
+    first = next(iter(by_system.values()))
+    results = [["system", *(METRIC_TITLES[score.metric] for score in first)]]
+    results += [[system, *map(_cell, row)] for system, row in by_system.items()]
+    faults = [["system", *(name.replace("_", " ") for name in _FAULTS), "length ratio"]]
+    for system, (score, *_) in by_system.items():
+        counts = (f"{getattr(score.checks, name):,}" for name in _FAULTS)
+        faults.append([system, *counts, f"{score.checks.length_ratio:.2f}"])
+    warnings = [f"warning: {name}: {x}" for name, row in by_system.items() for x in _warnings(row)]
+    parts = [
+        f"{_aligned(results)}\n{_legend(scores)}",
+        _aligned(faults),
+        "\n".join(warnings),
+        "\n".join(score.signature for score in first),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _cell(score: Score) -> str:
+    low, high = score.interval
+    text = f"{score.score:5.2f} ±{(high - low) / 2:.2f}"
+    if score.verdict:
+        text += f" {_MARKS[score.verdict]} p={score.p_value:.3f} ({score.holm_p_value:.3f})"
+    return text
+
+
+def _legend(scores: Sequence[Score]) -> str:
+    legend = "± half the 95% interval."
+    if baseline := next((score.baseline for score in scores if score.baseline), None):
+        legend += f" Against {baseline}: ▲ better, ▼ worse, = tie; Holm's p in brackets."
+    return legend
+
+
+def _warnings(row: Sequence[Score]) -> list[str]:
+    cut = [f"COMET read only the start of {s.truncated:,} segments" for s in row if s.truncated]
+    return row[0].checks.warnings + cut
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

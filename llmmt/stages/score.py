@@ -1,0 +1,65 @@
+"""`llmmt score`: metrics, significance and output checks for files of translations."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from llmmt.corpus.languages import LangsField, looks_swapped
+from llmmt.corpus.lines import read_lines
+from llmmt.corpus.pairs import Encoding, as_list
+from llmmt.metrics.scorer import Scorer, ScoreSettings
+from llmmt.report.scores import Score
+from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.settings import Role, stage
+
+_SAMPLE_LINES = 200
+
+
+class ScoreJob(ScoreSettings):
+    hyp: Annotated[list[Path], Field(min_length=1), BeforeValidator(as_list), Role.POSITIONAL]
+    """A file of translations for each system, with one line for each line of the source."""
+    langs: LangsField
+    """The source and the target language, as in en-ja."""
+    source: Path
+    """The sentences that were translated."""
+    reference: Path
+    """Their reference translations."""
+    baseline: Path | None = None
+    """The translations that every other system is tested against."""
+    encoding: Encoding = "utf-8"
+    """The text encoding of all the files."""
+
+
+@stage(ScoreJob)
+def score(job: ScoreJob) -> list[Score]:
+    """Score translations with COMET, BLEU and chrF, and test them against a baseline."""
+    references = _read(job.reference, job)
+    sources = _read_aligned(job.source, references, job)
+    if looks_swapped(job.langs, *("".join(x[:_SAMPLE_LINES]) for x in (sources, references))):
+        raise LlmmtError(
+            f"{job.source} and {job.reference} look like {job.langs.reversed}, not {job.langs}. "
+            f"Swap --source and --reference, or use --langs {job.langs.reversed}."
+        )
+    # One file is one system, however often and by whichever path it is named.
+    files = {path.resolve(): path for path in filter(None, [job.baseline, *job.hyp])}
+    systems = {str(path): _read_aligned(path, references, job) for path in files.values()}
+    baseline = str(files[job.baseline.resolve()]) if job.baseline else None
+    return Scorer(job).compare(job.langs, sources, references, systems, baseline).scores
+
+
+def _read(path: Path, job: ScoreJob) -> list[str]:
+    lines = [line.strip() for line in read_lines(path, job.encoding)]
+    if not lines:
+        raise LlmmtError(f"{path} is empty. Check the path, or the job that wrote it.")
+    return lines
+
+
+def _read_aligned(path: Path, references: list[str], job: ScoreJob) -> list[str]:
+    lines = _read(path, job)
+    if len(lines) != len(references):
+        raise LlmmtError(
+            f"{path} has {len(lines):,} lines but {job.reference} has {len(references):,}. "
+            "Each file needs one line for each sentence of the test set."
+        )
+    return lines
