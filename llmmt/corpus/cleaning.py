@@ -75,7 +75,7 @@ def _judge_block(block: str, langs: Langs, rules: Sequence[Rule]) -> tuple[bytes
 
 def _tests(langs: Langs) -> dict[Rule, Callable[[str, str], bool]]:
     source_length, target_length = map(_measure, langs)
-    source_check, target_check = map(LanguageCheck, langs)
+    source_check, target_check = LanguageCheck(*langs), LanguageCheck(*langs.reversed)
 
     def is_copy(source: str, target: str) -> bool:
         # The first letters nearly always differ, which spares normalising the rest.

@@ -1,6 +1,7 @@
 """Language pairs, and what llmmt knows of each language."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, PlainSerializer
@@ -41,6 +42,18 @@ def language_name(code: str) -> str:
         return Locale.parse(code).english_name or code
     except (UnknownLocaleError, ValueError):
         return Locale("en").languages.get(code, code)
+
+
+def language_names(code: str, spoken_in: Iterable[str]) -> set[str]:
+    """What a column may be titled: `ja`, `jpn`, `Japanese`, or its name in one of `spoken_in`."""
+    from babel import Locale, localedata
+    from babel.core import get_global
+
+    bare = bare_code(code)
+    aliases = [alias for alias, meant in get_global("language_aliases").items() if meant == bare]
+    locales = [Locale(x) for x in {"en", *map(bare_code, spoken_in)} if localedata.exists(x)]
+    names = [locale.languages.get(bare, bare) for locale in locales]
+    return {code, bare, *aliases, *names, *(["jp"] if bare == "ja" else [])}
 
 
 _LATIN = "A-Za-z"

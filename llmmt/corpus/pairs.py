@@ -2,22 +2,22 @@
 
 import codecs
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, cast
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from llmmt.corpus.blocks import Block, Quotes, Reading
+from llmmt.corpus.blocks import batched as batched
+from llmmt.corpus.formats import is_aligned, read_blocks
+from llmmt.corpus.identify import detected_as_swapped
 from llmmt.corpus.languages import Langs, LangsField, looks_swapped
-from llmmt.corpus.lines import one_line, read_lines
-from llmmt.corpus.table import read_table
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.progress import progress
 from llmmt.runtime.settings import Role, Settings
 
 _SAMPLE_PAIRS = 500
-T = TypeVar("T")
 
 
 class Pair(NamedTuple):
@@ -35,25 +35,21 @@ class PairCount(NamedTuple):
     """Lines with text on one side only. `Corpus.pairs` leaves them out."""
 
 
-@dataclass(frozen=True)
-class Corpus:
-    """One file holding both sides, or two aligned files. It streams, as often as asked."""
-
-    files: tuple[Path, ...]
-    langs: Langs
-    columns: tuple[int, int] | None = None
-    encoding: str = "utf-8"
+class Corpus(Reading):
+    """Files holding both sides, or two aligned files. It streams, as often as asked."""
 
     def __str__(self) -> str:
         return " and ".join(map(str, self.files))
 
+    def blocks(self) -> Iterator[Block]:
+        """`rows`, as lists of sources and of targets. It is the fastest way through a corpus."""
+        return read_blocks(self)
+
     def rows(self) -> Iterator[Pair]:
         """Every line, those with an empty side too."""
-        if len(self.files) == 1:
-            sides = read_table(self.files[0], self.langs, self.columns, self.encoding)
-        else:
-            sides = self._aligned()
-        return (Pair(one_line(source), one_line(target)) for source, target in sides)
+        sides = chain.from_iterable(zip(*block, strict=True) for block in self.blocks())
+        # Pair's own constructor is a Python function, and would double the time of reading.
+        return cast(Iterator[Pair], map(tuple.__new__, repeat(Pair), sides))
 
     def pairs(self) -> Iterator[Pair]:
         """The lines that have text on both sides."""
@@ -64,53 +60,34 @@ class Corpus:
 
     def check(self) -> PairCount:
         """Read it all once, so that a fault on the last line stops a job before its long work."""
+        self.check_direction()
+        pairs = empty = 0
+        with progress(f"checking {self.files[0].name}", None, "lines") as bar:
+            for sources, targets in self.blocks():
+                if all(sources) and all(targets):
+                    pairs += len(sources)
+                else:
+                    sides = [bool(s) + bool(t) for s, t in zip(sources, targets, strict=True)]
+                    pairs, empty = pairs + sides.count(2), empty + sides.count(1)
+                bar.update(len(sources))
+        return PairCount(pairs, empty)
+
+    def check_direction(self) -> None:
+        """Refuse a corpus whose first pairs are the wrong way round, or that has none."""
         sample = self.sample()
         if not sample:
-            raise LlmmtError(f"{self}: no line has text on both sides. Check the corpus.")
-        if looks_swapped(self.langs, *map("".join, zip(*sample, strict=True))):
-            remedy = "Swap the two files" if len(self.files) == 2 else "Name the --columns, as 2,1"
+            raise LlmmtError(
+                f"{self}: no line has text on both sides, in {self.langs}. Check the corpus."
+            )
+        texts = [" ".join(text[:500] for text in side) for side in zip(*sample, strict=True)]
+        if looks_swapped(self.langs, *texts) or detected_as_swapped(self.langs, *texts):
+            remedy = (
+                "Swap the two files" if is_aligned(self.files) else "Name the --columns, as 2,1"
+            )
             raise LlmmtError(
                 f"{self}: the text looks like {self.langs.reversed}, not {self.langs}. "
                 f"{remedy}, or use --langs {self.langs.reversed}."
             )
-        pairs = empty = 0
-        with progress(f"checking {self.files[0].name}", None, "lines") as bar:
-            for block in batched(self.rows(), 4096):
-                whole = sum(map(all, block))
-                pairs += whole
-                empty += sum(map(any, block)) - whole
-                bar.update(len(block))
-        return PairCount(pairs, empty)
-
-    def _aligned(self) -> Iterator[tuple[str, str]]:
-        files = self.files
-        if tuple(map(_named_language, files)) == self.langs.reversed:
-            files = files[::-1]
-        sides = zip_longest(*(read_lines(file, self.encoding) for file in files))
-        for number, (source, target) in enumerate(sides, 1):
-            if source is None or target is None:
-                # Blank lines after the end of both texts shift nothing.
-                surplus = [source or target or "", *("".join(filter(None, x)) for x in sides)]
-                if any(line.strip() for line in surplus):
-                    short, long = files if source is None else files[::-1]
-                    raise LlmmtError(
-                        f"{short} has {number - 1:,} lines but {long} has "
-                        f"{number - 1 + len(surplus):,}. Each line needs its translation on the "
-                        "same line of the other file."
-                    )
-                return
-            yield source, target
-
-
-def _named_language(file: Path) -> str:
-    """`ja`, for train.ja or train.ja.gz."""
-    return Path(file.name.removesuffix(".gz").removesuffix(".xz")).suffix[1:].lower()
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while block := list(islice(iterator, size)):
-        yield block
 
 
 def write_pairs(path: Path, pairs: Iterable[Pair]) -> None:
@@ -134,22 +111,59 @@ def _known_encoding(name: str) -> str:
         raise ValueError(f"{name!r} is no encoding. Try utf-8, utf-16 or cp932") from None
 
 
+def _two_columns(value: Any) -> Any:
+    names = split_commas(value)
+    if not isinstance(names, list | tuple):
+        return names
+    numbers = [int(name) for name in names if str(name).isdecimal()]
+    if len(names) != 2 or not all(names) or len(numbers) == 1 or 0 in numbers:
+        raise ValueError("give two numbers counted from 1, as in 2,3, or two titles")
+    return numbers or names
+
+
+def _delimiter(text: str) -> str:
+    if not text or set(text) & set('"\r\n'):
+        raise ValueError(f"{text!r} cannot separate cells. Try ';' or tab")
+    return "\t" if text in ("tab", "\\t") else text
+
+
 CorpusFiles = Annotated[list[Path], Field(min_length=1, max_length=2), BeforeValidator(as_list)]
-Columns = Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(split_commas)]
+Columns = Annotated[tuple[int | str, int | str] | None, BeforeValidator(_two_columns)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 
 
-class CorpusInput(Settings):
-    """The settings of every stage that reads a corpus."""
+class CorpusOptions(Settings):
+    """A corpus, and what its files may leave in doubt."""
 
     corpus: Annotated[CorpusFiles, Role.POSITIONAL]
-    """One tab-separated file, or two aligned files with the source first."""
+    """One file with both sides, two aligned files with the source first, or a public set's name."""
+    columns: Columns = None
+    """The source's and the target's column, by number from 1 or by title, as in 2,3."""
+    encoding: Encoding = "utf-8"
+    """The text encoding of the corpus, such as utf-16 or cp932 (Shift_JIS)."""
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
+    """What separates a table's cells, if the file leaves that in doubt."""
+    quotes: Quotes | None = None
+    """Whether a table's quotation marks are CSV's or part of the text, if that is in doubt."""
+    sheet: str | None = None
+    """The sheet of a workbook, if several could be meant."""
+
+    def open(self, langs: Langs) -> Corpus:
+        """The corpus as real files. A public set is downloaded if need be."""
+        from llmmt.corpus.sources import locate  # which reads its downloads as a Corpus
+
+        files, is_public = locate(self.corpus, langs)
+        if is_public:
+            return Corpus(files, langs)
+        options = self.columns, self.encoding, self.delimiter, self.quotes, self.sheet
+        return Corpus(files, langs, *options)
+
+
+class CorpusInput(CorpusOptions):
+    """The settings of every stage that reads a corpus."""
+
     langs: LangsField
     """The source and the target language, as in en-ja."""
-    columns: Columns = None
-    """The source's and the target's column, counted from 1, as in 2,3."""
-    encoding: Encoding = "utf-8"
-    """The text encoding of the corpus."""
 
     def open_corpus(self) -> Corpus:
-        return Corpus(tuple(self.corpus), self.langs, self.columns, self.encoding)
+        return self.open(self.langs)

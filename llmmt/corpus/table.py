@@ -1,77 +1,106 @@
-"""Tab-separated corpora: finding the two columns that hold the sentences."""
+"""Tables kept as text: TSV, CSV and their kin."""
 
+import csv
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from llmmt.corpus.languages import Langs, language_name
-from llmmt.corpus.lines import read_lines
+from llmmt.corpus.blocks import Block, Quotes, Reading, in_blocks
+from llmmt.corpus.columns import Row, Shape, find_shape
+from llmmt.corpus.dialect import find_delimiter, find_quotes, head_rows, text_rows
+from llmmt.corpus.lines import text_blocks, without_inner_breaks
+from llmmt.corpus.streams import format_of
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import Manifest, manifest_beside
 
-_NUMBER = re.compile(r"\d*\.?\d+")
-_HOST = re.compile(r"\S+\.\S+")
+_EXCEL_HINT = re.compile(r"sep=(.)(?=\n)")
 
 
-def read_table(
-    path: Path, langs: Langs, columns: tuple[int, int] | None, encoding: str
-) -> Iterator[tuple[str, str]]:
-    """Source and target of each row. Quotes are text, as they are in crawled corpora."""
-    numbered = enumerate(read_lines(path, encoding), 1)
-    rows = ((number, line.split("\t")) for number, line in numbered if line.strip())
-    first = next(rows, None)
-    if first is None:
+def read_table(path: Path, reading: Reading) -> Iterator[Block]:
+    blocks: Iterator[str] = map(without_inner_breaks, text_blocks(path, reading.encoding))
+    head = ""
+    while not head.strip():
+        if (block := next(blocks, None)) is None:
+            return
+        head += block
+    delimiter = reading.delimiter
+    if hint := _EXCEL_HINT.match(head):
+        head, delimiter = head[hint.end() :], delimiter or hint[1]
+    blocks = chain([head], blocks)
+    if shape := _own_shape(path, reading):
+        yield from _read_blocks(path, blocks, shape, "\t", "text")
         return
-    first_number, first_cells = first
-    width = len(first_cells)
-    if width < 2:
-        raise LlmmtError(
-            f"{path}, line {first_number}: there is no tab. A corpus is one file of source, tab, "
-            "target with no title above it, or two aligned files."
-        )
-    headed = _header_columns(first_cells, langs)
-    if columns:
-        source, target = (column - 1 for column in columns)
-        if source == target or max(columns) > width:
-            raise LlmmtError(f"{path} has {width} columns. Name two of them in --columns.")
-    else:
-        source, target = headed or _usual_columns(path, first_cells, langs)
-
-    for number, cells in rows if headed else chain([first], rows):
-        if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
-            raise LlmmtError(
-                f"{path}, line {number}: {len(cells)} columns, where line {first_number} has "
-                f"{width}. Look there for a missing tab, or a tab or line break in a sentence."
-            )
-        yield cells[source], cells[target]
+    delimiter = delimiter or find_delimiter(path, head, reading)
+    quotes = reading.quotes or _usual_quotes(path, delimiter)
+    if quotes == "csv" and len(delimiter) > 1:
+        raise LlmmtError("--quotes csv needs a --delimiter of one character.")
+    if quotes is None and '"' in head:
+        quotes = find_quotes(path, head, delimiter, 2)
+    if rows := head_rows(head, delimiter, quotes):
+        yield from _read_blocks(path, blocks, find_shape(rows, reading, path), delimiter, quotes)
 
 
-def _header_columns(cells: list[str], langs: Langs) -> tuple[int, int] | None:
-    titles = [cell.strip(' "').casefold() for cell in cells]
-
-    def find(*names: str) -> int | None:
-        return next((titles.index(name) for name in names if name in titles), None)
-
-    source = find(langs.source, language_name(langs.source).casefold(), "source", "src")
-    target = find(langs.target, language_name(langs.target).casefold(), "target", "tgt", "trg")
-    return None if source is None or target is None else (source, target)
+def _usual_quotes(path: Path, delimiter: str) -> Quotes | None:
+    if len(delimiter) > 1:
+        return "text"
+    return None if delimiter == "\t" and format_of(path) != "csv" else "csv"
 
 
-def _usual_columns(path: Path, cells: list[str], langs: Langs) -> tuple[int, int]:
-    width = len(cells)
-    if not "".join(cells[2:]).strip():
-        return (1, 0) if _written_as(path) == str(langs.reversed) else (0, 1)
-    is_jparacrawl = width in (4, 5) and _HOST.fullmatch(cells[0]) and _NUMBER.fullmatch(cells[-3])
-    if is_jparacrawl:  # which puts English before the other language
-        return (width - 1, width - 2) if langs.target == "en" else (width - 2, width - 1)
-    raise LlmmtError(
-        f"{path} has {width} columns and no header that names the languages. Say which hold the "
-        f"source and the target, as in --columns {width - 1},{width}."
-    )
-
-
-def _written_as(path: Path) -> str | None:
-    """The languages of a file that llmmt wrote, in the order of its columns."""
+def _own_shape(path: Path, reading: Reading) -> Shape | None:
+    """Nothing need be worked out about a file that llmmt wrote, and either direction reads it."""
     manifest = manifest_beside(path)
-    return Manifest.read(manifest).settings.get("langs") if manifest.exists() else None
+    if reading.columns or reading.delimiter or reading.quotes or not manifest.exists():
+        return None
+    written_as = Manifest.read(manifest).settings.get("langs")
+    sides = (1, 0) if written_as == str(reading.langs.reversed) else (0, 1)
+    return Shape(str(path), *sides, width=2, first_line=1)
+
+
+def _read_blocks(
+    path: Path, blocks: Iterator[str], shape: Shape, delimiter: str, quotes: Quotes | None
+) -> Iterator[Block]:
+    line = 1
+    for block in blocks:
+        if quotes is None and '"' in block:  # until here, both readings are the same
+            quotes = find_quotes(path, block, delimiter, shape.width)
+        if quotes == "csv":
+            rows = _csv_rows(path, chain([block], blocks), delimiter, line)
+            yield from in_blocks(shape.sides(rows))
+            return
+        if delimiter == "\t" and line >= shape.first_line and (whole := _split(block, shape)):
+            line += len(whole[0])
+            yield whole
+        else:
+            yield from in_blocks(shape.sides(text_rows(block, delimiter, line)))
+            line += block.count("\n")
+
+
+def _split(block: str, shape: Shape) -> Block | None:
+    """The fast way, with no Python step for a line. None if some line needs a closer look."""
+    marked = block.replace("\n", "\t\n\t")  # each line's end becomes a cell
+    lines, stride = (len(marked) - len(block)) // 2, shape.width + 1
+    cells = marked.split("\t")[:-1]
+    if len(cells) != lines * stride or cells[shape.width :: stride].count("\n") != lines:
+        return None
+    sources = cells[shape.source :: stride]
+    if shape.header and shape.header[shape.source] in sources:
+        return None
+    sources = list(map(str.strip, sources))
+    return (sources, list(map(str.strip, cells[shape.target :: stride]))) if all(sources) else None
+
+
+def _csv_rows(path: Path, blocks: Iterable[str], delimiter: str, first_line: int) -> Iterator[Row]:
+    lines = chain.from_iterable(io.StringIO(block, newline="\n") for block in blocks)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    done = 0
+    try:
+        for cells in reader:
+            done = reader.line_num
+            yield first_line + done - 1, cells
+    except csv.Error as error:
+        raise LlmmtError(
+            f"{path}, line {first_line + done}: a quoted cell is not closed as CSV asks ({error}). "
+            "Mend it or, if quotation marks are part of the text, pass --quotes text."
+        ) from None

@@ -2,7 +2,7 @@
 
 import sys
 
-from llmmt.corpus.pairs import CorpusInput
+from llmmt.corpus.pairs import CorpusInput, batched
 from llmmt.runtime.progress import say
 from llmmt.runtime.settings import stage
 
@@ -13,4 +13,5 @@ def cat(job: CorpusInput) -> None:
     corpus = job.open_corpus()
     if empty := corpus.check().empty:
         say(f"{corpus}: left out {empty:,} lines with an empty side")
-    sys.stdout.buffer.writelines(f"{s}\t{t}\n".encode() for s, t in corpus.pairs())
+    for lines in batched(map("\t".join, corpus.pairs()), 256):
+        sys.stdout.buffer.write("\n".join([*lines, ""]).encode())

@@ -1,0 +1,69 @@
+"""The public data sets that llmmt knows by name. The facts are in catalogue.yaml."""
+
+from functools import cache
+from pathlib import Path
+
+import yaml
+
+from llmmt.corpus.languages import Langs, LangsField
+from llmmt.runtime.errors import LlmmtError, suggestion
+from llmmt.runtime.settings import Settings
+
+
+class SetUnavailable(LlmmtError):
+    """A public set cannot be had: it must be applied for, or its download failed."""
+
+
+class Download(Settings):
+    url: str
+    md5: str | None = None
+
+
+class Text(Settings):
+    """One direction of a set."""
+
+    langs: LangsField
+    lines: int | None = None
+    parts: list[list[str]] = []
+    """Paths in the official layout. Each part is one file with both sides, or two aligned."""
+    columns: tuple[int, int] | None = None
+    delimiter: str = "\t"
+
+    @property
+    def members(self) -> list[str]:
+        return [member for part in self.parts for member in part]
+
+
+class PublicSet(Settings):
+    name: str
+    title: str
+    licence: str
+    downloads: list[Download] = []
+    apply_at: str | None = None
+    """Where to get a set that cannot be downloaded by a program."""
+    texts: list[Text]
+    both_ways: bool = False
+    """Its one text serves either direction."""
+
+    @property
+    def directions(self) -> list[Langs]:
+        langs = [text.langs for text in self.texts]
+        return [*langs, langs[0].reversed] if self.both_ways else langs
+
+    def text(self, langs: Langs) -> Text:
+        if langs not in self.directions:
+            known = " and ".join(map(str, self.directions))
+            raise LlmmtError(f"{self.name} has no {langs}, only {known}. Check the languages.")
+        return self.texts[0 if self.both_ways else self.directions.index(langs)]
+
+
+@cache
+def catalogue() -> dict[str, PublicSet]:
+    entries = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
+    return {name: PublicSet.parse({"name": name, **entry}) for name, entry in entries.items()}
+
+
+def public_set(name: str) -> PublicSet:
+    if name not in catalogue():
+        raise LlmmtError(f"{name!r} is not a public set. {suggestion(name, catalogue())}")
+    return catalogue()[name]

@@ -1,0 +1,81 @@
+"""Opening plain and compressed files, and the limit on how far one may expand."""
+
+import bz2
+import gzip
+import io
+import lzma
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.fingerprint import require_file
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+OPENERS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".tgz": gzip.open,
+    ".xz": lzma.open,
+    ".bz2": bz2.open,
+    ".zst": zstd.open,
+    ".zstd": zstd.open,
+}
+MOST_EXPANSION = 200  # real text expands 3 to 10 times, and XML up to 30
+FREE_EXPANSION_BYTES = 64 << 20
+
+
+def uncompressed(path: Path) -> Path:
+    """train.ja, for train.ja.gz."""
+    return path.with_suffix("") if path.suffix.lower() in OPENERS else path
+
+
+def format_of(path: Path) -> str:
+    """`csv`, for pairs.CSV or pairs.csv.gz."""
+    return uncompressed(path).suffix[1:].lower()
+
+
+def check_expansion(path: Path, unpacked_bytes: int) -> None:
+    if unpacked_bytes > max(FREE_EXPANSION_BYTES, MOST_EXPANSION * path.stat().st_size):
+        raise LlmmtError(
+            f"{path} expands to over {MOST_EXPANSION} times its size, which is the limit. "
+            "If you trust it, unpack it yourself and name the result."
+        )
+
+
+class _Expanding(io.RawIOBase):
+    def __init__(self, path: Path, stream: io.BufferedIOBase) -> None:
+        self._path, self._stream = path, stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            size = self._stream.readinto(buffer)
+        except (EOFError, OSError, lzma.LZMAError, zlib.error, zstd.ZstdError) as error:
+            raise LlmmtError(
+                f"{self._path} cannot be read: {error}. Check it, or copy it again."
+            ) from None
+        check_expansion(self._path, self._stream.tell())
+        return size
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    opener = OPENERS.get(require_file(path).suffix.lower())
+    with opener(path) if opener else path.open("rb") as stream:
+        yield io.BufferedReader(_Expanding(path, stream), 1 << 18) if opener else stream
+
+
+@contextmanager
+def open_text(path: Path, encoding: str, errors: str = "strict") -> Iterator[IO[str]]:
+    """A stream whose lines end only at LF."""
+    with open_bytes(path) as stream:
+        yield io.TextIOWrapper(stream, encoding, errors, newline="\n")

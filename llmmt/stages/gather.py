@@ -1,0 +1,105 @@
+"""Join corpora, or seeded samples of them, into one file."""
+
+import json
+import random
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from llmmt.corpus.languages import Langs, LangsField
+from llmmt.corpus.pairs import Corpus, Pair, write_pairs
+from llmmt.corpus.sources import named_set
+from llmmt.corpus.spec import CorpusSpec
+from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.manifest import Manifest
+from llmmt.runtime.outputs import Output, OutputJob
+from llmmt.runtime.progress import progress
+from llmmt.runtime.settings import Role, Settings, stage
+
+
+class Part(CorpusSpec):
+    sample: PositiveInt | None = None
+    """Take this many of its pairs, at random."""
+    langs: LangsField | None = None
+    """The direction to read it in, if that is the other one. Its pairs are then turned round."""
+
+    def direction(self, langs: Langs) -> Langs:
+        if self.langs not in (None, langs, langs.reversed):
+            raise LlmmtError(f"{self} is {self.langs}, so it cannot join {langs} pairs.")
+        return self.langs or langs
+
+
+def _from_json(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) and value.startswith("{") else value
+
+
+class GatherSettings(Settings):
+    # Incidental only as a whole: `output` compares each part's contents and options, not its name.
+    parts: Annotated[
+        list[Annotated[Part, BeforeValidator(_from_json)]],
+        Field(min_length=1),
+        Role.POSITIONAL,
+        Role.INCIDENTAL,
+    ]
+    """Files, sets' names, or JSON such as '{"corpus": "kftt-train", "sample": 10000}'."""
+    seed: int = 0
+    """The seed of the samples."""
+
+    def check(self) -> None:
+        for part in self.parts:
+            named_set(part.corpus)
+
+
+class GatherJob(GatherSettings, OutputJob):
+    langs: LangsField
+    """The source and the target language, as in en-ja."""
+
+    def corpora(self) -> list[Corpus]:
+        return [part.open(part.direction(self.langs)) for part in self.parts]
+
+    def output(self) -> Output:
+        inputs = {}
+        for number, (part, corpus) in enumerate(zip(self.parts, self.corpora(), strict=True), 1):
+            options = part.model_dump_json(exclude={"corpus"}, exclude_defaults=True)
+            inputs[f"part {number} {options}".removesuffix(" {}")] = corpus.files
+        return Output("data gather", self, inputs, is_file=True)
+
+
+@stage(GatherJob)
+def gather(job: GatherJob) -> Manifest:
+    """Join corpora, or samples of them, into one file of source, tab, target."""
+    job.check()
+    output = job.output()
+    if manifest := output.finished():
+        return manifest
+    streams, taken, empty = [], [], 0
+    for number, (part, corpus) in enumerate(zip(job.parts, job.corpora(), strict=True)):
+        count, pairs = corpus.check(), corpus.pairs()
+        if part.sample:
+            if part.sample > count.pairs:
+                raise LlmmtError(
+                    f"{part} has {count.pairs:,} pairs, too few for a sample of {part.sample:,}."
+                )
+            pairs = _sample(pairs, count.pairs, part.sample, random.Random(f"{job.seed} {number}"))
+        streams.append(pairs if corpus.langs == job.langs else (x.reversed for x in pairs))
+        taken.append(part.sample or count.pairs)
+        empty += count.empty
+    with output.writing() as draft:
+        with progress("gathering", sum(taken), "pairs", iterable=chain(*streams)) as bar:
+            write_pairs(draft.path, bar)
+        draft.manifest.results = {
+            "pairs": sum(taken),
+            "by_part": taken,
+            "with_an_empty_side": empty,
+        }
+    return draft.manifest
+
+
+def _sample(pairs: Iterable[Pair], total: int, wanted: int, rng: random.Random) -> Iterator[Pair]:
+    """Selection sampling: every subset is as likely, the order is kept, and nothing is held."""
+    for left, pair in zip(range(total, 0, -1), pairs, strict=True):
+        if rng.random() * left < wanted:
+            wanted -= 1
+            yield pair
