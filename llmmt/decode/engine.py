@@ -62,6 +62,9 @@ class Engine:
                 tick(1)
         return outputs
 
+    def strategy(self, search: Search) -> type[Sentence]:
+        return strategy(search)
+
     def recorder(self) -> Recorder | None:
         # A graph would outlive the casts that autocast caches.
         if self.model.device.type == "cuda" and not torch.is_autocast_enabled("cuda"):
@@ -100,7 +103,7 @@ class _Batch:
         self, engine: Engine, requests: Sequence[Request], search: Search, stops: frozenset[int]
     ) -> None:
         self.requests, self.search, self.stops = requests, search, stops
-        self.strategy = strategy(search)
+        self.strategy = engine.strategy(search)
         self.lengths = [round_up(len(r.prompt) + r.limit, WIDTH_STEP) for r in requests]
         # Longest first: the batch then ends on short sentences, and slots can only get shorter.
         sizes = [(self.lengths[i], len(request.prompt)) for i, request in enumerate(requests)]

@@ -5,20 +5,33 @@ from contextlib import redirect_stdout
 from functools import partial
 
 from llmmt.decode.backend import Backend
+from llmmt.decode.ct2 import CTranslate2, is_ctranslate2, require_ctranslate2
 from llmmt.decode.prompted import Prompted
+from llmmt.decode.replicas import Replicas
 from llmmt.decode.search import Decoder
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.devices import Precision, compute_dtype, default_device
+from llmmt.runtime.ranks import Ranks
 from llmmt.tokens.prompts import Prompts
 
 
 def open_backend(folder: ModelFolder, precision: Precision, max_rows: int | None) -> Backend:
+    if is_ctranslate2(folder.path):
+        require_ctranslate2()
     load = partial(_load, folder, precision, max_rows)
     return Prompted(load, folder.tokenizer, Prompts.load(folder.path), folder.max_length)
 
 
 def _load(folder: ModelFolder, precision: Precision, max_rows: int | None) -> Decoder:
-    return load_on(folder.name, precision, max_rows, str(default_device()))
+    import torch
+
+    weights = folder.weights[0].parent  # fetched here, so that replicas do not race for them
+    if is_ctranslate2(weights):
+        return CTranslate2(weights, precision, max_rows)
+    load = partial(load_on, folder.name, precision, max_rows)
+    if torch.cuda.device_count() > 1 and not Ranks.from_environment().launched:
+        return Replicas(load, [f"cuda:{index}" for index in range(torch.cuda.device_count())])
+    return load(str(default_device()))
 
 
 def load_on(model: str, precision: Precision, max_rows: int | None, device_name: str) -> Decoder:

@@ -1,10 +1,10 @@
 """A model and a way of searching, joined into something that translates lists."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -19,6 +19,9 @@ from llmmt.runtime.devices import Precision
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.progress import progress, say
 from llmmt.runtime.settings import Role, Settings
+
+if TYPE_CHECKING:
+    from llmmt.metrics.utility import Utility
 
 
 class TranslateSettings(Settings):
@@ -51,15 +54,18 @@ class TranslateSettings(Settings):
             raise ValueError("mbr samples its candidates, so it takes no beam. Choose one")
         return self
 
-    @cached_property
-    def mbr_utility(self) -> Callable[..., Any]:
-        from llmmt.metrics.utility import mbr_utility
-
-        return mbr_utility(self.utility, self.comet_model)
-
     def check(self) -> None:
-        if self.mbr:
-            self.mbr_utility  # noqa: B018
+        if self.mbr and self.utility == "comet":
+            from llmmt.metrics.comet import Comet
+
+            Comet(self.comet_model, scorer="llmmt")
+
+
+@lru_cache(maxsize=1)
+def _utility(name: Literal["comet", "chrf"], comet_model: str) -> "Utility":
+    from llmmt.metrics.utility import mbr_utility
+
+    return mbr_utility(name, comet_model)
 
 
 class TranslatorSettings(TranslateSettings):
@@ -109,10 +115,12 @@ def translate_lines(
     lines = list(map(one_line, lines))
     sources = list(dict.fromkeys(filter(None, lines)))
     tick(len(lines) - len(sources))
+    # Loaded first, so that the decoder sees how much memory it leaves.
+    utility = _utility(settings.utility, settings.comet_model) if settings.mbr else None
     candidates = backend.translate(sources, task, tick) if sources else []
-    if settings.mbr and sources:
+    if utility:
         texts = [[candidate.text for candidate in group] for group in candidates]
-        utilities = settings.mbr_utility(sources, texts)
+        utilities = utility(sources, texts)
         best = [group[u.argmax()] for group, u in zip(candidates, utilities, strict=True)]
     else:
         best = [only for (only,) in candidates]

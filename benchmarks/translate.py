@@ -1,0 +1,203 @@
+"""Greedy decoding: llmmt's engine beside transformers' `generate` and CTranslate2.
+
+    python benchmarks/translate.py --data DATA --model EleutherAI/pythia-70m
+    python benchmarks/translate.py --data DATA --model FOLDER --rinna-shape --sentences 2048
+
+All sides get the same prompts, stop tokens and length limits. `generate` gets sorted input and
+is reported at each batch size. With --rinna-shape only the model's tokenizer is used, the weights
+are random, and each output stops at its reference's length, which no side may use for sorting.
+"""
+
+import argparse
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from tabulate import tabulate
+from transformers import AutoModelForCausalLM, GenerationConfig, GPTNeoXConfig
+
+import llmmt
+from llmmt.corpus.languages import Langs
+from llmmt.corpus.pairs import Corpus, batched
+from llmmt.decode.backend import Task
+from llmmt.decode.ct2 import CTranslate2
+from llmmt.decode.engine import Engine
+from llmmt.decode.prompted import Prompted
+from llmmt.decode.search import Decoder, Request, Search, cut
+from llmmt.decode.strategies import Greedy, Sentence
+from llmmt.models.folders import ModelFolder
+from llmmt.models.loading import load_causal_lm
+from llmmt.runtime.devices import compute_dtype, default_device
+from llmmt.tokens.prompts import Prompts
+
+Lengths = dict[tuple[int, ...], int]
+"""By prompt, where its output is made to stop."""
+Run = Callable[[list[Request]], list[list[int]]]
+
+RINNA = {
+    "vocab_size": 65536,
+    "hidden_size": 2816,
+    "num_hidden_layers": 36,
+    "num_attention_heads": 22,
+    "intermediate_size": 11264,
+    "rotary_pct": 1.0,
+    "use_parallel_residual": False,
+}
+STOCK_COMMAND = """
+import sys, transformers as t
+tokenizer = t.AutoTokenizer.from_pretrained(sys.argv[1])
+model = t.AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype=sys.argv[2]).to(sys.argv[3])
+model.generate(**tokenizer("Hello.", return_tensors="pt").to(model.device), max_new_tokens=1)
+"""
+
+
+def stock(model: Any, size: int, stops: frozenset[int], lengths: Lengths) -> Run:
+    def generate(batch: list[Request]) -> list[list[int]]:
+        width = max(len(request.prompt) for request in batch)
+        rows = [[-1] * (width - len(request.prompt)) + request.prompt for request in batch]
+        ids = torch.tensor(rows, device=model.device)
+        limits = [lengths.get(tuple(request.prompt), request.limit) for request in batch]
+        ends = width + torch.tensor(limits, device=model.device)
+        output = model.generate(
+            input_ids=ids.clamp(min=0),
+            attention_mask=(ids >= 0).long(),
+            max_new_tokens=max(limits),
+            eos_token_id=sorted(stops) or None,
+            pad_token_id=0,
+            stopping_criteria=[lambda so_far, scores, **_: so_far.shape[1] >= ends],
+        )
+        return [cut(*row, stops) for row in zip(output[:, width:].tolist(), limits, strict=True)]
+
+    return lambda requests: [row for batch in batched(requests, size) for row in generate(batch)]
+
+
+def ours(decoder: Decoder, stops: frozenset[int]) -> Run:
+    return lambda requests: [ids for (ids,) in decoder.decode(requests, Search(), stops, int)]
+
+
+def engine_stopping_at(model: Any, lengths: Lengths) -> Engine:
+    """The engine plans with the real limits, and is surprised by each stop as by an end token."""
+
+    class Stopped(Greedy):
+        def __init__(self, request: Request, search: Search, stops: frozenset[int]) -> None:
+            super().__init__(request, search, stops)
+            self.limit = lengths[tuple(request.prompt)]
+
+    class StoppedEngine(Engine):
+        def strategy(self, search: Search) -> type[Sentence]:
+            return Stopped
+
+    return StoppedEngine(model)
+
+
+def start_up(options: argparse.Namespace, model: Any) -> None:
+    """A new process, from its start to its first output."""
+    dtype = str(model.dtype).removeprefix("torch.")
+    commands = {
+        "llmmt": ["-m", "llmmt", "translate", "--model", options.model, "--langs", options.langs],
+        "generate": ["-c", STOCK_COMMAND, options.model, dtype, str(model.device)],
+    }
+    for name, words in commands.items():
+        start = time.perf_counter()
+        subprocess.run([sys.executable, *words], input=b"Hello.\n", capture_output=True, check=True)
+        print(f"start-up, {name}: {time.perf_counter() - start:.1f} s")
+
+
+def compare(runs: dict[str, Run], requests: list[Request], clock: Callable[[], float]) -> None:
+    requests = sorted(requests, key=lambda request: -len(request.prompt))
+    seconds, outputs = {}, {}
+    for name, run in runs.items():
+        try:
+            start = clock()
+            outputs[name] = run(requests)
+            seconds[name] = clock() - start
+        except torch.OutOfMemoryError:
+            print(f"{name}: out of memory")
+    best = min((name for name in seconds if name.startswith("generate")), key=seconds.__getitem__)
+    rows = [
+        [
+            name,
+            taken,
+            len(requests) / taken,
+            seconds[best] / taken,
+            sum(a == b for a, b in zip(outputs[name], outputs[best], strict=True)),
+        ]
+        for name, taken in seconds.items()
+    ]
+    print(f"\n{len(requests)} sentences, {sum(map(len, outputs[best])):,} tokens written")
+    headers = ["", "seconds", "sentences/s", "x best generate", "same outputs"]
+    print(tabulate(rows, headers, floatfmt=".2f"), flush=True)
+
+
+def parse_options() -> argparse.Namespace:
+    gpu = torch.cuda.is_available()
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--data", type=Path, required=True, help="the folder that holds wmt22/")
+    parser.add_argument("--model", default="EleutherAI/pythia-70m")
+    parser.add_argument("--langs", default="en-ja", choices=["en-ja", "ja-en"])
+    parser.add_argument("--sentences", type=int, default=2048 if gpu else 192)
+    sizes = [64, 128, 256, 512] if gpu else [16, 32, 64]
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=sizes)
+    parser.add_argument("--rinna-shape", action="store_true")
+    parser.add_argument("--reference-lengths", action="store_true", help="with real weights too")
+    parser.add_argument("--ctranslate2", nargs="*", default=["fp32", "int8"], metavar="WEIGHTS")
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options()
+    langs, folder, device = Langs.parse(options.langs), ModelFolder(options.model), default_device()
+    texts = options.data / "wmt22" / "txt"
+    files = (
+        texts / "sources" / f"generaltest2022.{langs}.src.{langs.source}",
+        texts / "references" / f"generaltest2022.{langs}.ref.A.{langs.target}",
+    )
+    pairs = list(Corpus(files, langs).pairs())
+    pairs = random.Random(0).sample(pairs, min(options.sentences, len(pairs)))
+
+    dtype = compute_dtype("auto", device)
+    if options.rinna_shape:
+        with device:
+            model = AutoModelForCausalLM.from_config(GPTNeoXConfig(**RINNA), dtype=dtype).eval()
+    else:
+        model = load_causal_lm(folder, dtype, device)
+        start_up(options, model)
+    model.generation_config = GenerationConfig()
+    backend = Prompted(lambda: Engine(model), folder.tokenizer, Prompts.load(folder.path), 2048)
+    requests = backend.requests([pair.source for pair in pairs], Task(langs))
+
+    engine, stops, lengths = Engine(model), backend.stops, {}
+    if options.rinna_shape or options.reference_lengths:
+        print("Each output stops at its reference's length.")
+        references = folder.tokenizer.encode([pair.target for pair in pairs])
+        for request, reference in zip(requests, references, strict=True):
+            lengths[tuple(request.prompt)] = min(len(reference) + 1, request.limit)
+        engine, stops = engine_stopping_at(model, lengths), frozenset()
+
+    runs = {"llmmt": ours(engine, stops)}
+    for weights in options.ctranslate2 if find_spec("ctranslate2") and not lengths else []:
+        with TemporaryDirectory() as out:
+            llmmt.export(model=options.model, format="ctranslate2", weights=weights, out=out)
+            runs[f"CTranslate2, {weights}"] = ours(CTranslate2(Path(out), "auto", None), stops)
+    peer = partial(stock, model, stops=stops, lengths=lengths)
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    print(f"{device}, {dtype}, {torch.get_num_threads()} threads. The first table is cold.")
+    for _ in range(2):
+        compare(runs | {f"generate, {n} a batch": peer(n) for n in (5, 10)}, requests[:10], clock)
+    peers = {f"generate, {n} a batch": peer(n) for n in options.batch_sizes}
+    compare(runs | peers, requests, clock)
+
+
+if __name__ == "__main__":
+    main()

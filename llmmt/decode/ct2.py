@@ -1,0 +1,77 @@
+"""Running a CTranslate2 export."""
+
+import json
+from collections.abc import Sequence
+from importlib.util import find_spec
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from llmmt.corpus.pairs import batched
+from llmmt.decode.search import Request, Search, Tick, cut, fixed_batches
+from llmmt.runtime.devices import Precision
+from llmmt.runtime.errors import LlmmtError
+
+VOCABULARY = "vocabulary.json"
+_COMPUTE_TYPES = {"auto": "default", "bf16": "bfloat16", "fp32": "float32"}
+
+
+def is_ctranslate2(folder: Path) -> bool:
+    return (folder / VOCABULARY).exists()
+
+
+def require_ctranslate2() -> None:
+    if not find_spec("ctranslate2"):
+        raise LlmmtError("CTranslate2 is not installed. Run: pip install 'llmmt[ctranslate2]'")
+
+
+class CTranslate2:
+    """A `Decoder`, with a replica on each GPU if there are any."""
+
+    def __init__(self, folder: Path, precision: Precision, max_rows: int | None) -> None:
+        import ctranslate2
+        import torch
+
+        gpus = ctranslate2.get_cuda_device_count()
+        try:
+            self.generator = ctranslate2.Generator(
+                str(folder),
+                device="cuda" if gpus else "cpu",
+                device_index=list(range(gpus or 1)),
+                compute_type=_COMPUTE_TYPES[precision],
+                intra_threads=torch.get_num_threads(),  # left alone, it takes at most four
+            )
+        except (RuntimeError, ValueError) as error:
+            raise LlmmtError(f"CTranslate2 cannot load {folder}: {error}") from None
+        self.max_rows = max_rows or 64
+        self.vocabulary: list[str] = json.loads((folder / VOCABULARY).read_bytes())
+
+    def spell(self, ids: list[int]) -> list[str]:
+        return [self.vocabulary[id_] for id_ in ids]
+
+    def decode(
+        self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: Tick
+    ) -> list[list[list[int]]]:
+        if search.samples:
+            raise LlmmtError("CTranslate2 cannot sample as --mbr does. Use the original model.")
+        outputs: list[list[list[int]]] = [[] for _ in requests]
+        batches = fixed_batches(requests, search, self.max_rows)
+        for together in batched(batches, self.generator.num_generators):
+            started = [self._start([requests[i] for i in b], search, stops) for b in together]
+            for index, result in zip(chain(*together), chain(*started), strict=True):
+                ids = result.result().sequences_ids[0]
+                outputs[index] = [cut(ids, requests[index].limit, stops)]
+                tick(1)
+        return outputs
+
+    def _start(self, batch: list[Request], search: Search, stops: frozenset[int]) -> list[Any]:
+        return self.generator.generate_batch(
+            [self.spell(request.prompt) for request in batch],
+            asynchronous=True,
+            beam_size=search.beam,
+            length_penalty=search.length_penalty,
+            max_length=max(request.limit for request in batch),
+            end_token=sorted(stops),
+            return_end_token=True,
+            include_prompt_in_result=False,
+        )

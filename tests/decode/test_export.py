@@ -1,0 +1,97 @@
+import io
+import json
+
+import pytest
+import sentencepiece
+import torch
+from huggingface_hub import ModelCard
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import llmmt
+from llmmt.corpus.languages import Langs
+from llmmt.decode.portable import save_portable
+from llmmt.tokens.prompts import Prompts
+from llmmt.tokens.tokenizer import load_tokenizer
+from tests.helpers import DATA, needs_data
+
+AWKWARD = ["a\nb  c ", " 鬱𠮷 😀", "literal </s> and <s> and <0x0A>", "Hello , world !"]
+
+
+def test_a_merged_adapter_runs_in_plain_transformers(tuned, load, tmp_path, pairs):
+    torch.manual_seed(0)
+    lora = LoraConfig(target_modules=["query_key_value"], init_lora_weights=False)
+    adapted = get_peft_model(load(tuned), lora).eval()
+    adapted.save_pretrained(tmp_path / "adapter")
+    prompts = Prompts.load(tuned)
+    prompts.save(tmp_path / "adapter")
+    out = tmp_path / "merged"
+    llmmt.export(model=str(tmp_path / "adapter"), out=out)
+
+    text = prompts.templates["en-ja"].format(source=pairs[0].source)
+    ids = AutoTokenizer.from_pretrained(out)(text, return_tensors="pt").input_ids
+    assert ids.tolist() == prompts.encode(load_tokenizer(tuned), Langs("en", "ja"), pairs[0][:1])
+    logits = AutoModelForCausalLM.from_pretrained(out)(ids).logits
+    torch.testing.assert_close(logits, adapted(ids).logits, atol=1e-4, rtol=1e-4)
+    assert not torch.allclose(logits, load(tuned)(ids).logits, atol=1e-2)
+    card = ModelCard.load(out / "README.md")
+    assert card.data.language == ["en", "ja"]
+    assert "日本語: {source}" in card.text
+    assert Prompts.load(out) == prompts
+
+
+def test_transformers_reads_the_exported_rinna_tokenizer_as_sentencepiece_does(base, tmp_path):
+    llmmt.export(model=str(base), weights="bf16", out=tmp_path / "hf")
+    pieces = sentencepiece.SentencePieceProcessor(model_file=str(base / "spiece.model"))
+    exported, original = map(AutoTokenizer.from_pretrained, (tmp_path / "hf", base))
+    for text in AWKWARD:
+        assert exported.encode(text) == [2, *pieces.encode(text)]
+        assert exported.decode(pieces.encode(text)) == text
+    assert original.encode(AWKWARD[0], add_special_tokens=False) != pieces.encode(AWKWARD[0])
+    assert json.loads((tmp_path / "hf" / "config.json").read_text())["dtype"] == "bfloat16"
+
+
+@needs_data
+@pytest.mark.parametrize("kind", ["unigram", "bpe"])
+def test_other_sentencepiece_models_convert_too(kind, tmp_path):
+    files = [DATA / "wmt20" / f"newstest2020-enja.{code}" for code in ("en", "ja")]
+    lines = [line for file in files for line in file.read_text(encoding="utf-8").splitlines()]
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(lines[::4]),
+        model_writer=model,
+        model_type=kind,
+        vocab_size=2500,
+        byte_fallback=True,
+        minloglevel=2,
+    )
+    (tmp_path / "tokenizer.model").write_bytes(model.getvalue())
+    (out := tmp_path / "out").mkdir()
+    save_portable(load_tokenizer(tmp_path), out, False, [])
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    assert AutoTokenizer.from_pretrained(out)(lines).input_ids == pieces.encode(lines)
+
+
+@pytest.mark.parametrize("kind", ["gpt_neox", "llama"])
+def test_ctranslate2_translates_as_the_original_does(kind, lively, tmp_path, pairs):
+    pytest.importorskip("ctranslate2")
+    model, sources = lively(kind), [pair.source for pair in pairs[:12]]
+    if kind == "llama":
+        Prompts.for_directions([Langs("en", "ja")], {}).save(model)
+    llmmt.export(model=str(model), format="ctranslate2", out=tmp_path / "ct2")
+    exported = llmmt.Translator(tmp_path / "ct2", "en-ja")
+    assert exported.translations(sources) == llmmt.Translator(model, "en-ja").translations(sources)
+    with pytest.raises(llmmt.LlmmtError, match=r"line 1: .* 256 tokens"):
+        exported(["鬱" * 100])
+
+    small = llmmt.export(model=str(model), format="ctranslate2", weights="int8", out=tmp_path / "8")
+    assert small.results["bytes"] < sum(f.stat().st_size for f in (tmp_path / "ct2").iterdir())
+    assert any(llmmt.Translator(tmp_path / "8", "en-ja", beam=2)(sources[:3]))
+
+
+def test_a_conversion_that_changes_the_model_is_refused(lively, tmp_path):
+    pytest.importorskip("ctranslate2")
+    model = lively("gpt_neox", rotary_emb_base=20)
+    with pytest.raises(llmmt.LlmmtError, match="does not compute"):
+        llmmt.export(model=str(model), format="ctranslate2", out=tmp_path / "ct2")
+    assert not list(tmp_path.iterdir())

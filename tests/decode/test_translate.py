@@ -1,0 +1,226 @@
+import io
+import subprocess
+import sys
+from functools import partial
+from itertools import count
+
+import numpy as np
+import pytest
+import sacrebleu
+import torch
+from peft import LoraConfig, get_peft_model
+
+import llmmt
+from llmmt.corpus.languages import Langs
+from llmmt.decode import opening, replicas
+from llmmt.decode.backend import Task, Translation
+from llmmt.decode.prompted import Prompted, translate_live
+from llmmt.decode.search import Search
+from llmmt.decode.streams import as_they_come
+from llmmt.stages import translate as stage
+from llmmt.tokens.prompts import Prompts
+from llmmt.tokens.tokenizer import load_tokenizer
+from tests.decode.reference import decode, generate_alone, uneven_requests
+
+EN_JA = Langs("en", "ja")
+
+
+@pytest.fixture
+def sources(pairs):
+    return [pair.source for pair in pairs[:7]]
+
+
+@pytest.fixture
+def source_file(tmp_path, sources):
+    path = tmp_path / "source.en"
+    path.write_text("\n".join([*sources[:3], "", *sources[3:]]) + "\n")
+    return path
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """The models that get loaded."""
+    names, load_on = [], opening.load_on
+    monkeypatch.setattr(opening, "load_on", lambda *args: names.append(args[0]) or load_on(*args))
+    return names
+
+
+class Scripted:
+    """A decoder that writes the same ids for every prompt."""
+
+    def __init__(self, ids):
+        self.ids = ids
+
+    def decode(self, requests, search, stops, tick):
+        return [[self.ids] for _ in requests]
+
+
+def test_a_fine_tuned_model_gets_its_training_prompt(tuned, load, pairs):
+    tokenizer, model = load_tokenizer(tuned), load(tuned)
+    backend = Prompted(lambda: None, tokenizer, Prompts.load(tuned), 256)
+    (request,) = backend.requests([pairs[0].target], Task(EN_JA.reversed))
+    text = f"これを日本語から英語に翻訳してください:\n日本語: {pairs[0].target}\n英語:"
+    assert request.prompt == [2, *tokenizer.encode([text])[0]]
+    expected = tokenizer.decode(generate_alone(model, request, {3}))
+    (actual,) = llmmt.Translator(tuned, langs="en-ja")([pairs[0].target], langs="ja-en")
+    assert actual.split() == expected.replace("\0", "").split()
+
+
+def test_what_a_model_cannot_do_is_refused_before_it_loads(tuned, corpus_file, loads):
+    with pytest.raises(llmmt.LlmmtError, match="not for en-de"):
+        llmmt.Translator(tuned, "en-de")
+    with pytest.raises(llmmt.LlmmtError, match="only its own prompts"):
+        llmmt.Translator(tuned, "en-ja", examples=corpus_file)
+    with pytest.raises(llmmt.LlmmtError, match="takes no beam"):
+        llmmt.Translator(tuned, "en-ja", beam=4, mbr=4)
+    assert not loads
+
+
+def test_a_base_model_is_shown_its_examples(base, corpus_file, pairs):
+    translator = llmmt.Translator(base, "en-ja", examples=corpus_file, shots=1)
+    backend = translator.settings.open_backend()
+    (request,) = backend.requests(["Hi."], translator.settings.task(backend, EN_JA))
+    opening = "Translate this from English to Japanese:\nEnglish:"
+    assert load_tokenizer(base).decode(request.prompt) == (
+        f"{opening} {pairs[0].source}\nJapanese: {pairs[0].target}\n\n{opening} Hi.\nJapanese:"
+    )
+
+
+def test_line_breaks_from_the_model_shift_nothing(tuned):
+    tokenizer = load_tokenizer(tuned)
+
+    def translated(text, ending, prompts):
+        decoder = Scripted(tokenizer.encode([text])[0] + ending)
+        return Prompted(lambda: decoder, tokenizer, prompts, 256).translate(["x"], Task(EN_JA), int)
+
+    own = Prompts.load(tuned)
+    assert translated("a\nb\rc\u2028d", [3], own) == [[Translation("a b c d", False)]]
+    assert translated("a\n", [], own) == [[Translation("a", True)]]
+    assert translated(" a\n", [], None) == [[Translation("a", False)]]
+
+
+def test_the_limit_follows_the_source_and_the_model(tuned, sources):
+    backend = Prompted(lambda: None, load_tokenizer(tuned), Prompts.load(tuned), 256)
+    short, longer, longest = backend.requests(["Hi", sources[0], "x" * 80], Task(EN_JA))
+    assert short.limit < longer.limit
+    assert len(longest.prompt) + longest.limit == 256
+
+
+def test_empty_lines_stay_empty_and_order_is_kept(tuned, sources):
+    translator = llmmt.Translator(tuned, "en-ja")
+    a, b = (translator([source])[0] for source in sources[:2])
+    assert "" != a != b
+    assert translator(["", sources[1], " \t", sources[0], sources[1]]) == ["", b, "", a, b]
+    assert translator([]) == []
+
+
+def test_a_long_line_is_named_before_any_work(tuned, tmp_path, loads):
+    (tmp_path / "in").write_text("Hi.\n\n" + "x" * 200 + "\n")
+    with pytest.raises(llmmt.LlmmtError, match=r"in, line 3: .* no room"):
+        llmmt.translate(tmp_path / "in", model=str(tuned), langs="en-ja", out=tmp_path / "out")
+    assert not loads
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+def test_jobs_share_a_model_that_loads_only_if_needed(tuned, source_file, tmp_path, loads):
+    job = partial(stage.TranslateJob, source=source_file, model=str(tuned), langs="en-ja")
+    jobs = [job(out=tmp_path / "greedy"), job(out=tmp_path / "beam", beam=2)]
+    first = stage.translate_all(jobs)
+    assert stage.translate_all(jobs) == first
+    assert len(loads) == 1
+    assert (tmp_path / "greedy").read_bytes() != (tmp_path / "beam").read_bytes()
+
+
+def test_an_interrupted_file_resumes(tuned, source_file, tmp_path, monkeypatch):
+    run = partial(llmmt.translate, source_file, model=str(tuned), langs="en-ja")
+    whole = run(out=tmp_path / "whole")
+    flags = llmmt.Translator(tuned, "en-ja").translations(source_file.read_text().splitlines())
+    assert whole.results["lines"] == 8
+    assert whole.results["reached_limit"] == sum(t.reached_limit for t in flags) > 0
+
+    blocks, translate_lines = [], stage.translate_lines
+
+    def interrupted_once(backend, task, job, block, tick):
+        blocks.append(block)
+        if len(blocks) == 2:
+            with (tmp_path / "out.partial" / "output").open("ab") as file:
+                file.write(b"half a block\n\xe5")
+            raise KeyboardInterrupt
+        return translate_lines(backend, task, job, block, tick)
+
+    monkeypatch.setattr(stage, "_BLOCK_ROWS", 3)
+    monkeypatch.setattr(stage, "translate_lines", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        run(out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+    assert run(out=tmp_path / "out").results == whole.results
+    assert (tmp_path / "out").read_bytes() == (tmp_path / "whole").read_bytes()
+    assert blocks.count(blocks[0]) == 1
+
+
+def test_every_way_in_and_out_agrees(tuned, source_file, tmp_path, monkeypatch, capsysbinary):
+    llmmt.translate(source_file, model=str(tuned), langs="en-ja")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(source_file.read_bytes())))
+    llmmt.translate(model=str(tuned), langs="en-ja", out=tmp_path / "out")
+    assert capsysbinary.readouterr().out == (tmp_path / "out").read_bytes()
+    assert (tmp_path / "out").read_bytes().count(b"\n") == 8
+
+
+def test_a_pipe_is_answered_line_by_line(tuned, sources):
+    words = [sys.executable, "-m", "llmmt", "translate", "--model", tuned, "--langs", "en-ja"]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(words, encoding="utf-8", bufsize=1, **pipes) as process:
+        for source in sources[:2]:
+            process.stdin.write(f"{source}\n")
+            assert process.stdout.readline() == llmmt.Translator(tuned, "en-ja")([source])[0] + "\n"
+        process.stdin.write("x" * 200 + "\n")
+        assert process.wait(60) == 1  # although its input is still open
+        assert "Standard input, line 3" in process.stderr.read()
+
+
+def test_an_endless_stream_is_read_only_a_block_ahead():
+    numbers = count()
+    blocks = as_they_come(map(str, numbers), 4)
+    assert [*next(blocks), *next(blocks)][:2] == ["0", "1"]
+    assert next(numbers) <= 13
+
+
+def test_mbr_keeps_the_candidate_that_agrees_best(tuned, sources):
+    translator = llmmt.Translator(tuned, "en-ja", mbr=5, utility="chrf")
+    backend = translator.settings.open_backend()
+    groups = backend.translate(sources[:4], Task(EN_JA, Search(samples=5)), int)
+    expected = []
+    for texts in ([candidate.text for candidate in group] for group in groups):
+        agreement = [sum(sacrebleu.sentence_chrf(a, [b]).score for b in texts) for a in texts]
+        expected.append(texts[np.argmax(agreement)])
+    assert translator(sources[:4]) == expected != [group[0].text for group in groups]
+
+
+def test_a_model_in_training_translates_and_is_left_as_found(tuned, load, sources):
+    torch.manual_seed(0)
+    lora = LoraConfig(target_modules=["query_key_value"], init_lora_weights=False, lora_dropout=0.5)
+    model = get_peft_model(load(tuned), lora).train()
+    model.gradient_checkpointing_enable()
+    translated = partial(
+        translate_live, tokenizer=load_tokenizer(tuned), prompts=Prompts.load(tuned), langs=EN_JA
+    )
+    live = translated(model, sources=sources[:3])
+    assert model.training
+    assert model.config._attn_implementation == "sdpa"
+    ids = torch.tensor([[2, 50, 60]])
+    model(input_ids=ids, labels=ids).loss.backward()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert len(translated(model, sources=sources[:2])) == 2
+    assert live == translated(model.merge_and_unload(), sources=sources[:3])
+    assert live != translated(load(tuned), sources=sources[:3])
+
+
+def test_replicas_share_the_work_and_keep_the_order(base, monkeypatch):
+    monkeypatch.setattr(replicas, "_ROWS_WORTH_A_DEVICE", 4)
+    shared = replicas.Replicas(partial(opening.load_on, str(base), "fp32", None), ["cpu", "cpu"])
+    requests = uneven_requests(11)
+    expected = decode(shared.own, requests, Search())
+    assert decode(shared, requests[:3], Search()) == expected[:3]
+    assert not shared.workers
+    assert decode(shared, requests, Search()) == expected
+    assert len(shared.workers) == 1
