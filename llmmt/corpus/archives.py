@@ -4,7 +4,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import IO
 
 from llmmt.corpus.streams import check_expansion, format_of, open_bytes, uncompressed
@@ -28,9 +28,9 @@ def find_members(sources: Sequence[Path], members: Sequence[str], work: Path) ->
     return found
 
 
-def _is_member(name: PurePath, member: str) -> bool:
+def _is_member(name: Path, member: str) -> bool:
     """Whether one path ends with the other. KFTT's tok/ and orig/ hold the same file names."""
-    ours, theirs = PurePath(member).parts, uncompressed(name).parts
+    ours, theirs = Path(member).parts, uncompressed(name).parts
     shared = min(len(ours), len(theirs))
     return shared > 0 and ours[-shared:] == theirs[-shared:]
 
@@ -67,22 +67,22 @@ def _copy(stream: IO[bytes], path: Path, size: int) -> None:
             bar.update(file.write(chunk))
 
 
-def _tar_entries(archive: Path) -> Iterator[tuple[PurePath, int, IO[bytes]]]:
+def _tar_entries(archive: Path) -> Iterator[tuple[Path, int, IO[bytes]]]:
     unpacked = 0
     with open_bytes(archive) as raw, tarfile.open(fileobj=raw, mode="r|") as tar:
         for entry in tar:
             unpacked += entry.size
             check_expansion(archive, unpacked)
             if entry.isfile() and (stream := tar.extractfile(entry)):  # so never a link
-                yield PurePath(entry.name), entry.size, stream
+                yield Path(entry.name), entry.size, stream
         while raw.read(1 << 20):  # the compression's own checksum comes last
             pass
 
 
-def _zip_entries(archive: Path) -> Iterator[tuple[PurePath, int, IO[bytes]]]:
+def _zip_entries(archive: Path) -> Iterator[tuple[Path, int, IO[bytes]]]:
     with zipfile.ZipFile(archive) as zipped:
         entries = [entry for entry in zipped.infolist() if not entry.is_dir()]
         check_expansion(archive, sum(entry.file_size for entry in entries))
         for entry in entries:
             with zipped.open(entry) as stream:
-                yield PurePath(entry.filename), entry.file_size, stream
+                yield Path(entry.filename), entry.file_size, stream

@@ -24,7 +24,7 @@ class Text(Settings):
 
     langs: LangsField
     lines: int | None = None
-    parts: list[list[str]] = []
+    parts: tuple[tuple[str, ...], ...] = ()
     """Paths in the official layout. Each part is one file with both sides, or two aligned."""
     columns: tuple[int, int] | None = None
     delimiter: str = "\t"
@@ -38,7 +38,7 @@ class PublicSet(Settings):
     name: str
     title: str
     licence: str
-    downloads: list[Download] = []
+    downloads: tuple[Download, ...] = ()
     apply_at: str | None = None
     """Where to get a set that cannot be downloaded by a program."""
     texts: list[Text]

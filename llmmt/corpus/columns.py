@@ -119,7 +119,7 @@ def find_shape(head: Sequence[Row], reading: Reading, place: str | Path) -> Shap
         _refuse_pairs_above(headed, head)
     if len(cells) < 2:
         raise LlmmtError(
-            f"{place}, line {number}: there is no tab or other separator. A corpus is one file of "
+            f"{place}, line {number}: there is only one column (no tab). A corpus is one file of "
             "source, tab, target, or two aligned files. A title needs a header row below it, such "
             f"as `{reading.langs.source}` and `{reading.langs.target}`."
         )
@@ -148,6 +148,7 @@ def _usual_shape(head: Sequence[Row], langs: Langs, place: str) -> Shape:
     number, cells = head[0]
     width = len(cells)
     if not "".join(cells[2:]).strip():
+        _refuse_half_header(cells[:2], langs, f"{place}, line {number}")
         return Shape(place, 0, 1, 2, number)
     if width in (4, 5) and _HOST.fullmatch(cells[0]) and _NUMBER.fullmatch(cells[-3]):
         english, other = width - 2, width - 1  # JParaCrawl
@@ -158,6 +159,18 @@ def _usual_shape(head: Sequence[Row], langs: Langs, place: str) -> Shape:
         f"{_shown(cells)}. Say which hold the source and the target, by title or as in "
         f"--columns {width - 1},{width}."
     )
+
+
+def _refuse_half_header(cells: list[str], langs: Langs, place: str) -> None:
+    """`id, Japanese` is no pair, though `Japanese, 日本語` is one."""
+    gists = [_gist(cell) for cell in cells if len(cell) <= _TITLE_CHARS]
+    for code in langs if gists else ():
+        if sum(gist in _titles_of(code, langs) for gist in gists) == 1:
+            raise LlmmtError(
+                f"{place}: {_shown(cells)} looks like a header, but names only one language. Title "
+                f"the columns {langs.source} and {langs.target}, or name them in --columns (as 1,2 "
+                "if this line is a pair)."
+            )
 
 
 def _shown(cells: Sequence[str]) -> str:

@@ -63,7 +63,7 @@ def find_quotes(path: Path, block: str, delimiter: str, width: int) -> Quotes:
     lines = [line for line in block.split("\n") if line.strip()]
     if any(line.count(delimiter) < width - 1 for line in lines) or any('""' in x for x in cells):
         return "csv"
-    if len(cells) >= 2 * len(lines) - 2 > 0:  # every sentence is quoted
+    if len(cells) >= 2 * len(lines) > 2:  # every sentence is quoted
         return "csv"
     if not cells or not all(re.search(f"[,\n{sep}]", cell) for cell in cells):
         return "text"  # no spreadsheet would have quoted that cell

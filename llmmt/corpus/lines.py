@@ -88,8 +88,8 @@ def checked_lines(stream: Iterable[str], name: str, encoding: str = "utf-8") -> 
     for number, line in enumerate(stream, 1):
         if NOT_TEXT.search(line):
             raise LlmmtError(
-                f"{name}, line {number}: this is not {encoding} text. Save it as UTF-8, or name "
-                "its encoding, as in --encoding utf-16 or --encoding cp932 (Shift_JIS)."
+                f"{name}, line {number}: this is not {encoding} text, or holds a NUL. Save it as "
+                "UTF-8, or name its encoding: --encoding utf-16, or --encoding cp932 for Shift_JIS."
             )
         if number == 1 and not line.endswith("\n") and "\r" in line.rstrip():
             raise LlmmtError(f"{name}: its lines end in CR alone. Save it with LF or CRLF endings.")

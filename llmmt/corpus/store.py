@@ -77,7 +77,8 @@ def copy_set(entry: PublicSet, copies: Sequence[Path], langs: Langs | None) -> N
     with _workspace(entry) as work:
         is_official = bool(members) and len(find_members(loose, members, work)) == len(members)
         if is_official or (members and not loose):
-            return _store_official(entry, texts, copies, work)
+            _store_official(entry, texts, copies, work)
+            return
         if len(texts) > 1 or len(copies) > 2 or loose != list(copies):
             raise LlmmtError(
                 f"Give --copy one direction of {entry.name}, as one file with both sides or two "

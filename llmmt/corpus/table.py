@@ -13,6 +13,7 @@ from llmmt.corpus.dialect import find_delimiter, find_quotes, head_rows, text_ro
 from llmmt.corpus.lines import text_blocks, without_inner_breaks
 from llmmt.corpus.streams import format_of
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.fingerprint import fingerprint
 from llmmt.runtime.manifest import Manifest, manifest_beside
 
 _EXCEL_HINT = re.compile(r"sep=(.)(?=\n)")
@@ -53,8 +54,10 @@ def _own_shape(path: Path, reading: Reading) -> Shape | None:
     manifest = manifest_beside(path)
     if reading.columns or reading.delimiter or reading.quotes or not manifest.exists():
         return None
-    written_as = Manifest.read(manifest).settings.get("langs")
-    sides = (1, 0) if written_as == str(reading.langs.reversed) else (0, 1)
+    record = Manifest.read(manifest)
+    if record.content != fingerprint([path]):  # it was edited since
+        return None
+    sides = (1, 0) if record.settings.get("langs") == str(reading.langs.reversed) else (0, 1)
     return Shape(str(path), *sides, width=2, first_line=1)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from llmmt.corpus.blocks import Block, Reading, in_blocks
-from llmmt.corpus.columns import Row, find_header, find_shape
+from llmmt.corpus.columns import Row, find_shape
 from llmmt.corpus.dialect import filled
 from llmmt.corpus.elements import read_elements
 from llmmt.corpus.streams import check_expansion
@@ -61,12 +61,14 @@ def _choose_sheet(book: Any, path: Path, reading: Reading) -> Any:
             hint = suggestion(reading.sheet, sheets)
             raise LlmmtError(f"{path} has no sheet {reading.sheet!r}. {hint}")
         return sheets[reading.sheet]
-    heads = {name: head for name, sheet in sheets.items() if (head := filled(_rows(sheet)))}
-    headed = [name for name, head in heads.items() if find_header(head, reading, str(path))]
-    names = headed or list(heads) or list(sheets)[:1]
+    names = [name for name, sheet in sheets.items() if _could_hold_pairs(sheet)] or [*sheets][:1]
     if len(names) > 1:
         raise LlmmtError(f"{path} has the sheets {', '.join(names)}. Name one with --sheet.")
     return sheets[names[0]]
+
+
+def _could_hold_pairs(sheet: Any) -> bool:
+    return any(sum(map(bool, cells)) > 1 for _, cells in filled(_rows(sheet)))
 
 
 def _rows(sheet: Any) -> Iterator[Row]:

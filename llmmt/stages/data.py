@@ -64,7 +64,7 @@ with warnings.catch_warnings():
     class FetchJob(Settings):
         names: Annotated[list[str], Field(min_length=1), BeforeValidator(as_list), Role.POSITIONAL]
         """Sets from `llmmt data list`."""
-        copy: Annotated[list[Path], BeforeValidator(as_list)] = []  # type: ignore[assignment]
+        copy: Annotated[list[Path] | None, BeforeValidator(as_list)] = None  # type: ignore[assignment]
         """Your own copy, in place of a download: its archive, its unpacked folder, or its files."""
         langs: LangsField | None = None
         """The one direction that your copy holds, as in en-ja."""
@@ -87,7 +87,7 @@ def fetch(job: FetchJob) -> list[SetStatus]:
     return [status for entry in entries for status in _statuses(entry)]
 
 
-def _fetch_one(entry: PublicSet, copies: Sequence[Path], langs: Langs | None) -> None:
+def _fetch_one(entry: PublicSet, copies: Sequence[Path] | None, langs: Langs | None) -> None:
     if copies:
         copy_set(entry, copies, langs)
     else:
