@@ -28,9 +28,11 @@ COMMANDS = {
         "llmmt.stages.data:fetch", "download public data sets", "llmmt.stages.data:set_table"
     ),
     "data gather": Command("llmmt:gather", "join and sample corpora into one file"),
+    "data exclude": Command("llmmt:exclude", "remove the pairs that overlap held-out sets"),
     "filter": Command("llmmt:filter", "keep the pairs whose sides are alike in meaning"),
     "scratch": Command("llmmt:scratch", "make a small untrained model for a corpus"),
     "pack": Command("llmmt:pack", "turn pairs into rows of tokens for pretraining"),
+    "pack-text": Command("llmmt:pack_text", "turn monolingual text into rows, for replay"),
     "plan": Command("llmmt:plan", "see whether a training job fits, and how long it takes"),
     "pretrain": Command("llmmt:pretrain", "continue a model's pretraining on packed rows"),
     "sft": Command("llmmt:sft", "fine-tune a model to translate"),
@@ -40,12 +42,20 @@ COMMANDS = {
         "score translations, and test them against a baseline",
         "llmmt.report.scores:score_table",
     ),
+    "evaluate": Command("llmmt:evaluate", "compare systems on a suite, and write the report"),
+    "nmt vocabulary": Command("llmmt:nmt_vocabulary", "learn a Transformer's joint vocabulary"),
+    "nmt pretrain": Command(
+        "llmmt:nmt_pretrain", "pretrain a Transformer on real or artificial rows"
+    ),
+    "nmt train": Command("llmmt:nmt_train", "train a Transformer to translate"),
+    "nmt import": Command("llmmt:nmt_import", "convert a fairseq checkpoint, such as JParaCrawl's"),
     "export": Command("llmmt:export", "write a merged Hugging Face or CTranslate2 model"),
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments)
+    words = [word for word in words if not word.startswith("--local_rank=")]  # deepspeed --module
     for name in COMMANDS:
         if words[: len(name.split())] == name.split():
             return run_command(name, words[len(name.split()) :])
@@ -53,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         from importlib.metadata import version
 
         return print(f"llmmt {version('llmmt')}")
-    listing = "\n".join(f"  {name:<13}{command.summary}" for name, command in COMMANDS.items())
+    listing = "\n".join(f"  {name:<16}{command.summary}" for name, command in COMMANDS.items())
     usage = (
         "usage: llmmt COMMAND [options]\n\n"
         "Turn an open LLM into a translator, and show whether it got better.\n\n"

@@ -5,18 +5,16 @@ from collections.abc import Iterator
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic.fields import FieldInfo
-
 from llmmt.runtime.settings import Role, Settings
 
 
 def add_options(parser: argparse.ArgumentParser, job_type: type[Settings]) -> None:
-    """`bool` is a switch, `list` takes several words, and anything else takes one."""
+    """`bool` is a switch, a `list` or `dict` takes several words, and anything else takes one."""
     required_first = sorted(job_type.model_fields.items(), key=lambda f: not f[1].is_required())
     for name, field in required_first:
         kinds = list(_alternatives(field.annotation))
-        options: dict[str, Any] = {"help": _help(field), "default": argparse.SUPPRESS}
-        several = any(get_origin(kind) is list for kind in kinds)
+        options: dict[str, Any] = {"help": _help(job_type, name), "default": argparse.SUPPRESS}
+        several = any(get_origin(kind) in (list, dict) for kind in kinds)
         if Role.POSITIONAL in field.metadata:
             if several:
                 options["nargs"] = "+" if field.is_required() else "*"
@@ -43,8 +41,12 @@ def _alternatives(annotation: Any) -> Iterator[Any]:
         yield annotation
 
 
-def _help(field: FieldInfo) -> str:
-    text, default = field.description or "", field.default
+def _help(job_type: type[Settings], name: str) -> str:
+    """A subclass that only changes a default keeps its parent's description."""
+    declared = [c.model_fields.get(name) for c in job_type.__mro__ if issubclass(c, Settings)]
+    text = next((field.description for field in declared if field and field.description), "")
+    field = job_type.model_fields[name]
+    default = field.default
     if not field.is_required() and default is not False and default not in (None, [], {}, ()):
         shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default)
         text += f" Default: {shown if shown.isprintable() else repr(shown)}."

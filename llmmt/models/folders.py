@@ -4,7 +4,9 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.fingerprint import fingerprint
@@ -15,6 +17,10 @@ from llmmt.tokens.tokenizer import Tokenizer, load_tokenizer
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
+
+
+ModelName = Annotated[str, BeforeValidator(str)]
+"""A setting that names a model: a hub name, or a folder as text or as a `Path`."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,14 @@ class ModelFolder:
         described = [self.path / name for name in (CONFIG, PROMPTS_FILE)]
         own = [*filter(Path.exists, described), self.tokenizer.definition, *self.weights]
         return own + self.base.files if self.base else own
+
+    def check_tokenizer_fits(self) -> None:
+        size = self.config.get("text_config", self.config).get("vocab_size")
+        if size and len(self.tokenizer) > size:
+            raise LlmmtError(
+                f"{self.name}: the tokenizer has {len(self.tokenizer):,} tokens, but the model "
+                f"only {size:,}. Use the tokenizer that the model was made with."
+            )
 
     def check_base_unchanged(self) -> None:
         """An adapter on other weights than it was trained on gives nonsense, with no error."""

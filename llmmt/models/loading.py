@@ -27,6 +27,16 @@ def load_config(folder: ModelFolder, **overrides: Any) -> Any:
     return AutoConfig.from_pretrained(folder.path, trust_remote_code=False, **overrides)
 
 
+def empty_causal_lm(
+    folder: ModelFolder, dtype: torch.dtype, device: torch.device, **config_overrides: Any
+) -> PreTrainedModel:
+    """The model's shape with random weights, or with none on the meta device."""
+    with device:
+        return AutoModelForCausalLM.from_config(
+            load_config(folder, **config_overrides), dtype=dtype
+        )
+
+
 def load_causal_lm(
     folder: ModelFolder, dtype: torch.dtype, device: torch.device, **config_overrides: Any
 ) -> PreTrainedModel:

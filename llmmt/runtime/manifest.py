@@ -34,6 +34,7 @@ class Manifest(BaseModel):
     inputs: dict[str, str]
     """The fingerprint of each input."""
     results: dict[str, Any] = {}
+    """Counts and figures. What is too bulky to print stands under `details`."""
     content: str | None = None
     """The output's own fingerprint, where it is a single file that a user might edit."""
     versions: dict[str, str] = Field(default_factory=library_versions)
@@ -56,7 +57,8 @@ class Manifest(BaseModel):
         aside.replace(path)
 
     def __str__(self) -> str:
-        lines = [f"{name.replace('_', ' ')}: {_show(v)}" for name, v in self.results.items()]
+        shown = {name: value for name, value in self.results.items() if name != "details"}
+        lines = [f"{name.replace('_', ' ')}: {_show(value)}" for name, value in shown.items()]
         return "\n".join([f"{self.stage}: {self.settings.get('out')}", *(f"  {x}" for x in lines)])
 
 

@@ -142,7 +142,8 @@ class Output:
             try:
                 yield draft
             except BaseException:
-                if not self.resumable:
+                untouched = self.precious and not any(draft.path.iterdir())
+                if untouched or not self.resumable:
                     shutil.rmtree(self.work, ignore_errors=True)
                 raise
             self._publish(draft)

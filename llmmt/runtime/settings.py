@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from functools import update_wrapper
-from typing import Any, Generic, Self, TypeVar
+from typing import Annotated, Any, Generic, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
 from llmmt.runtime.errors import LlmmtError, suggestion
 
@@ -61,6 +61,26 @@ def _explain(problem: Mapping[str, Any]) -> str:
     else:
         reason = f"{problem['msg']}, not {problem['input']!r}"
     return f"{place}: {reason}" if place else reason
+
+
+def _unescape(text: str) -> str:
+    return text.replace("\\n", "\n").replace("\\t", "\t")
+
+
+Escaped = Annotated[str, AfterValidator(_unescape)]
+"""Text in which `\\n` and `\\t`, as typed in a shell, are a line break and a tab."""
+
+
+def split_assignments(value: Any) -> Any:
+    """`["a=1", "b=2"]`, as a command line gives a mapping, to `{"a": "1", "b": "2"}`."""
+    if not isinstance(value, list):
+        return value
+    if bare := [word for word in value if "=" not in str(word)]:
+        raise ValueError(f"write {bare[0]!r} as NAME=VALUE")
+    mapping = dict(word.split("=", 1) for word in value)
+    if len(mapping) < len(value):
+        raise ValueError("a name is given twice")
+    return mapping
 
 
 Job = TypeVar("Job", bound=Settings)

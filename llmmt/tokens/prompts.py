@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ValidationError
 
 from llmmt.corpus.languages import Langs, language_name
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.settings import Escaped
 from llmmt.tokens.tokenizer import Tokenizer
 
 PROMPTS_FILE = "prompts.json"
@@ -21,7 +22,7 @@ def _holds_source(template: str) -> str:
     return template
 
 
-Template = Annotated[str, AfterValidator(_holds_source)]
+Template = Annotated[Escaped, AfterValidator(_holds_source)]
 
 
 def default_template(langs: Langs) -> str:
@@ -66,5 +67,5 @@ class Prompts(BaseModel):
     def encode(self, tokenizer: Tokenizer, langs: Langs, sources: Sequence[str]) -> list[list[int]]:
         """Each source's prompt as ids. Training and decoding both get them here."""
         before, after = self.template(langs).split(SOURCE)
-        start = [tokenizer.start_id] if self.start_token and tokenizer.start_id is not None else []
+        start = tokenizer.opening(self.start_token)
         return [start + ids for ids in tokenizer.encode([before + s + after for s in sources])]

@@ -60,6 +60,10 @@ class Tokenizer(ABC):
             token = token["content"]
         return None if token is None else self._token_id(token)
 
+    def opening(self, start_token: bool) -> list[int]:
+        """What a row or a prompt begins with: the start token, if wanted and if there is one."""
+        return [self.start_id] if start_token and self.start_id is not None else []
+
     @property
     def files(self) -> list[Path]:
         return [self.folder / name for name in TOKENIZER_FILES if (self.folder / name).exists()]

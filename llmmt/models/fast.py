@@ -1,0 +1,62 @@
+"""The fast path. It changes how blocks run, never what is saved."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers import PreTrainedModel
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from llmmt.models.head_loss import HeadLoss
+from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.progress import say
+
+
+def blocks_of(model: nn.Module) -> list[nn.Module]:
+    return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+
+
+def recompute_blocks(model: PreTrainedModel, count: int) -> None:
+    """Drop the activations of the first `count` blocks, and compute them again going backward."""
+    if count:
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+        for block in blocks_of(model)[count:]:
+            block.gradient_checkpointing = False  # type: ignore[assignment]
+
+
+def compile_blocks(objective: nn.Module, varying_shapes: bool) -> None:
+    """Blocks share one compiled graph, so this takes seconds where a whole model takes minutes."""
+    for block in blocks_of(objective):
+        block.compile(dynamic=varying_shapes)
+    for module in objective.modules():
+        if isinstance(module, HeadLoss):
+            module.kernel = torch.compile(module.kernel, dynamic=True)
+
+
+def use_fp8(model: nn.Module, device: torch.device) -> None:
+    """Run the blocks' matrix products in FP8. Weights, the head and attention stay as they are."""
+    try:
+        from torchao.float8 import Float8LinearConfig, convert_to_float8_training
+    except ImportError:
+        raise LlmmtError("--fp8 needs torchao: pip install torchao") from None
+    if device.type == "cpu":
+        say("FP8 is emulated on the CPU: the rounding is the same, and it is slower")
+
+    def fits(layer: nn.Module, _name: str) -> bool:
+        return type(layer) is nn.Linear and not any(size % 16 for size in layer.weight.shape)
+
+    config = Float8LinearConfig(emulate=device.type == "cpu")
+    for block in blocks_of(model):
+        convert_to_float8_training(block, module_filter_fn=fits, config=config)
+
+
+@contextmanager
+def fastest_attention(device: torch.device, varying_shapes: bool) -> Iterator[None]:
+    """cuDNN's attention is the fastest from Hopper on, but it plans anew for every shape."""
+    order = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    if device.type == "cuda" and not varying_shapes and torch.cuda.get_device_capability() >= (9,):
+        order.insert(0, SDPBackend.CUDNN_ATTENTION)
+    with sdpa_kernel(order, set_priority=True):
+        yield

@@ -1,0 +1,67 @@
+"""A training plan, laid out for a person who is about to spend days."""
+
+from pydantic import BaseModel
+
+
+class Measurement(BaseModel):
+    peak: float
+    seconds: float
+
+
+class Forecast(BaseModel):
+    """Sizes are in bytes, and times in seconds."""
+
+    choice: str
+    micro_batch: int
+    recompute: int
+    offload: bool
+    parameters: int
+    trained_parameters: int
+    memory: dict[str, float]
+    peak: float
+    available: float
+    host_memory: float
+    disk: float
+    exchanged: float
+    seconds: float
+    """For one update."""
+    tokens_an_update: int
+    updates: int | None
+    measured: Measurement | None
+
+    def __str__(self) -> str:
+        exact = {
+            "plan": self.choice,
+            "parameters": f"{self.parameters:,}, of which {self.trained_parameters:,} are trained",
+        }
+        estimates = {"memory a device": f"{_size(self.peak)} of {_size(self.available)}"}
+        estimates |= {f"  {use}": _size(size) for use, size in self.memory.items() if size}
+        optional = {"host memory": self.host_memory, "sent an update, a device": self.exchanged}
+        estimates |= {name: _size(size) for name, size in optional.items() if size}
+        estimates |= {"disk, at the most": _size(self.disk), **self._times(self.seconds)}
+        parts = [_lines(exact), "Estimated from the model's shape:\n" + _lines(estimates)]
+        if self.measured:
+            found = {"memory a device": _size(self.measured.peak)}
+            parts.append("Measured:\n" + _lines(found | self._times(self.measured.seconds)))
+        return "\n\n".join(parts)
+
+    def _times(self, seconds: float) -> dict[str, str]:
+        times = {"an update": f"{_time(seconds)}, {self.tokens_an_update / seconds:,.0f} tokens/s"}
+        if self.updates:
+            times[f"{self.updates:,} updates"] = _time(seconds * self.updates)
+        return times
+
+
+def _lines(rows: dict[str, str]) -> str:
+    return "\n".join(f"  {name:<26}{value}" for name, value in rows.items())
+
+
+def _size(size: float) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
+
+
+def _time(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds:.3g} s"

@@ -1,0 +1,80 @@
+"""Running a stage under a launcher, from a process that is not one of its ranks."""
+
+import json
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from pkgutil import resolve_name
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from pydantic_core import to_json
+
+from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.ranks import Ranks
+from llmmt.runtime.settings import Settings
+
+
+def put_own_programs_on_path() -> None:
+    """`deepspeed` and `ninja` lie beside this Python, whose environment may not be activated."""
+    folder = str(Path(sys.executable).parent)
+    if folder not in os.environ.get("PATH", "").split(os.pathsep):
+        os.environ["PATH"] = os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def deepspeed_launcher(ranks: int) -> str:
+    """The command that starts a module on `ranks` of this machine's visible GPUs."""
+    # Given a count, the launcher ignores CUDA_VISIBLE_DEVICES and takes the first cards.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    chosen = f"--num_accelerators {ranks}"
+    if len(visible) >= ranks and all(card.isdigit() for card in visible):
+        chosen = f"--include localhost:{','.join(visible[:ranks])}"
+    return f"deepspeed {chosen} --master_addr 127.0.0.1 --master_port {free_port()} --module"
+
+
+def run_launched(launcher: str, stage: str, job: Settings, shared_folder: Path | None) -> Any:
+    """Run `llmmt.<stage>` on the launcher's ranks, and return its result as JSON data.
+
+    `launcher` is a command that is followed by a module's name, such as `torchrun -m`.
+    """
+    put_own_programs_on_path()
+    words = shlex.split(launcher)
+    if not shutil.which(words[0]):
+        raise LlmmtError(f"The launcher {words[0]!r} is not on PATH. Check its name.")
+    with TemporaryDirectory(prefix=".job-", dir=shared_folder) as name:
+        folder = Path(name).resolve()
+        (folder / "job.json").write_text(job.model_dump_json(exclude_unset=True), encoding="utf-8")
+        command = [*words, "llmmt.runtime.launch", stage, str(folder)]
+        status = subprocess.run(command, stdout=2, check=False).returncode
+        if (folder / "error.txt").exists():
+            raise LlmmtError((folder / "error.txt").read_text(encoding="utf-8"))
+        if status:
+            raise LlmmtError(
+                f"{stage} ended with status {status} under `{launcher}`; the cause is printed "
+                "above. Run the same command to go on from what was saved."
+            )
+        return json.loads((folder / "result.json").read_bytes())
+
+
+def _run_as_rank(stage: str, folder: Path) -> None:
+    try:
+        result = resolve_name(f"llmmt:{stage}")(**json.loads((folder / "job.json").read_bytes()))
+    except (LlmmtError, OSError) as error:
+        (folder / "error.txt").write_text(str(error), encoding="utf-8")
+        sys.exit(1)
+    if Ranks.from_environment().is_main:
+        (folder / "result.json").write_bytes(to_json(result))
+
+
+if __name__ == "__main__":
+    _run_as_rank(sys.argv[-2], Path(sys.argv[-1]))

@@ -1,0 +1,42 @@
+"""A uniform shuffle of more sequences than memory holds."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from llmmt.tokens.sequences import Ints, Sequences
+
+_SEQUENCES_A_PILE = 500_000
+_SEQUENCES_A_READ = 20_000
+
+
+class Shuffle:
+    """Deals sequences onto random piles on disk, then shuffles one pile at a time."""
+
+    def __init__(
+        self, folder: Path, expected: int, dtype: np.dtype[Any], rng: np.random.Generator
+    ) -> None:
+        folder.mkdir()
+        self._piles = [folder / str(n) for n in range(1 + expected // _SEQUENCES_A_PILE)]
+        self._dtype, self._rng = dtype, rng
+        self.tokens = 0
+
+    def add(self, block: Sequences) -> None:
+        self.tokens += len(block.ids)
+        dealt = self._rng.integers(len(self._piles), size=len(block.lengths))
+        starts = block.starts()
+        for pile in np.unique(dealt):
+            block.take(np.flatnonzero(dealt == pile), starts).append_to(self._piles[pile])
+
+    def drain(self) -> Iterator[Ints]:
+        """All the ids in their new order. Each pile is deleted once read, to spare the disk."""
+        for stem in self._piles:
+            if not stem.with_suffix(".ids").exists():
+                continue
+            pile = Sequences.open(stem, self._dtype)
+            order, starts = self._rng.permutation(len(pile.lengths)), pile.starts()
+            for first in range(0, len(order), _SEQUENCES_A_READ):
+                yield pile.take(order[first : first + _SEQUENCES_A_READ], starts).ids
+            stem.with_suffix(".ids").unlink()

@@ -1,0 +1,61 @@
+"""What differs between kinds of training. The loop is the same for all."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from llmmt.train.batches import Batches
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which weights are the result: the mean of the `count` best by a dev measure."""
+
+    measure: str = "dev_loss"
+    count: int = 1
+    patience: int | None = None
+    """Stop after this many evaluations with no new best."""
+
+    def ranked(self, curve: list[dict[str, float]]) -> list[int]:
+        """The evaluated steps, best first. A loss should be low, and a score high."""
+        sign = 1 if self.measure == "dev_loss" else -1
+        return [int(p["step"]) for p in sorted(curve, key=lambda p: sign * p[self.measure])]
+
+    def best(self, curve: list[dict[str, float]]) -> list[int]:
+        return self.ranked(curve)[: self.count]
+
+    def out_of_patience(self, curve: list[dict[str, float]]) -> bool:
+        if not self.patience or not curve:
+            return False
+        best = self.ranked(curve)[0]
+        return sum(point["step"] > best for point in curve) >= self.patience
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a judge makes of the model in training."""
+
+    scores: dict[str, float]
+    samples: str
+    """Text for the log, such as a few translations."""
+
+
+@dataclass(frozen=True)
+class Task:
+    objective: nn.Module
+    """Takes a batch's tensors, and returns its summed loss. Its `model` is the transformers one."""
+    train: Batches
+    save: Callable[[Mapping[nn.Parameter, Tensor], Path], None]
+    """Writes a loadable model, given the value of each trainable parameter."""
+    dev: dict[str, Batches] = field(default_factory=dict)
+    """By the name that its loss is logged under: `dev_loss` for the usual one."""
+    dev_before: tuple[str, ...] = ()
+    """Those of them to measure before training too."""
+    selection: Selection | None = None
+    """None for the last weights."""
+    judge: Callable[[], Verdict] | None = None
+    """Run on the main rank at each evaluation."""
+    snapshot_every: int | None = None
+    varying_shapes: bool = False

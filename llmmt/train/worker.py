@@ -1,0 +1,81 @@
+"""One rank's work on a task: making updates, and measuring loss."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from llmmt.models.fast import compile_blocks, recompute_blocks
+from llmmt.runtime.team import Team
+from llmmt.train.batches import Batch, Batches, Share, Update
+from llmmt.train.engine import Engine, SingleEngine
+from llmmt.train.plan import Plan
+from llmmt.train.settings import TrainSettings
+
+
+class Step(NamedTuple):
+    loss: float
+    """This rank's, summed over its target tokens."""
+    gradient_norm: float
+    seconds: float
+
+
+class Worker:
+    def __init__(
+        self,
+        objective: nn.Module,
+        settings: TrainSettings,
+        plan: Plan,
+        team: Team,
+        varying_shapes: bool,
+    ) -> None:
+        self._objective, self._team = objective, team
+        self.device = next(objective.parameters()).device
+        self.share = Share(team.rank, team.count, plan.micro_batch)
+        recompute_blocks(objective.model, plan.recompute)
+        if plan.compile:
+            compile_blocks(objective, varying_shapes)
+        self.engine: Engine
+        if plan.zero_config:
+            from llmmt.train.zero import ZeroEngine
+
+            self.engine = ZeroEngine(objective, settings, plan.zero_config, team)
+        else:
+            self.engine = SingleEngine(objective, settings)
+        self._objective.train()
+
+    def learn(self, update: Update, learning_rate: float) -> Step:
+        started = time.perf_counter()
+        total = torch.zeros((), device=self.device)
+        for batch in update.passes:
+            loss = self.engine.loss(self._on_device(batch))
+            # By the targets of the whole update, so that how it is split changes nothing.
+            self.engine.backward(loss / max(1, update.targets))
+            total += loss.detach()
+        for group in self.engine.optimizer.param_groups:
+            group["lr"] = learning_rate
+        norm = self.engine.step()
+        # The update's only wait for the device.
+        loss_sum, gradient_norm = torch.stack([total, norm.to(total).reshape(())]).tolist()
+        return Step(loss_sum, gradient_norm, time.perf_counter() - started)
+
+    @torch.no_grad()
+    def mean_loss(self, batches: Batches) -> float:
+        self._objective.eval()
+        total, targets = torch.zeros((), dtype=torch.float64, device=self.device), 0
+        size = self.share.micro_batch * self.share.ranks
+        for first in range(0, len(batches), size):
+            update = batches.update(np.arange(first, min(first + size, len(batches))), self.share)
+            targets += update.targets
+            for batch in update.passes:
+                total += self.engine.loss(self._on_device(batch))
+        self._objective.train()
+        return sum(self._team.gather(total.item())) / max(1, targets)
+
+    def _on_device(self, batch: Batch) -> dict[str, Tensor]:
+        tensors = {name: torch.from_numpy(array) for name, array in batch.items()}
+        if self.device.type == "cpu":
+            return tensors
+        return {n: t.pin_memory().to(self.device, non_blocking=True) for n, t in tensors.items()}
