@@ -25,7 +25,7 @@ def add_options(parser: argparse.ArgumentParser, job_type: type[Settings]) -> No
         if bool in kinds:
             options["action"] = argparse.BooleanOptionalAction
         elif several:
-            options["nargs"] = "+"
+            options |= {"nargs": "+", "action": "extend"}
         if all(get_origin(kind) is Literal for kind in kinds):
             options["metavar"] = "|".join(str(word) for kind in kinds for word in get_args(kind))
         parser.add_argument(f"--{name.replace('_', '-')}", required=field.is_required(), **options)

@@ -14,7 +14,6 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
-def shipped_configs(kind: str) -> Path:
-    """`configs/<kind>`: inside the package when installed from a wheel, beside it in a checkout."""
-    installed = _PACKAGE / "configs"
-    return (installed if installed.is_dir() else _PACKAGE.parent / "configs") / kind
+def shipped_folder(name: str) -> Path:
+    """Inside the package when it is installed from a wheel, and beside it in a checkout."""
+    return _PACKAGE / name if (_PACKAGE / name).is_dir() else _PACKAGE.parent / name

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from llmmt.runtime.errors import LlmmtError, suggestion
-from llmmt.runtime.places import shipped_configs
+from llmmt.runtime.places import shipped_folder
 
 # Two sources for one setting would let the manifest say one thing and the run do another.
 _SET_BY_THE_JOB = {
@@ -16,7 +16,9 @@ _SET_BY_THE_JOB = {
 
 
 def read_zero_config(name: str) -> dict[str, Any]:
-    shipped = {path.stem: path for path in sorted(shipped_configs("deepspeed").glob("*.json"))}
+    shipped = {
+        path.stem: path for path in sorted(shipped_folder("configs/deepspeed").glob("*.json"))
+    }
     path = shipped.get(name, Path(name))
     if not path.is_file():
         raise LlmmtError(f"deepspeed: {name} is not a file. {suggestion(name, shipped)}")
