@@ -145,7 +145,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds wmt22/")
     parser.add_argument("--model", default="EleutherAI/pythia-70m")
     parser.add_argument("--langs", default="en-ja", choices=["en-ja", "ja-en"])
-    parser.add_argument("--sentences", type=int, default=2048 if gpu else 192)
+    parser.add_argument("--sentences", type=int, default=2048 if gpu else 96)
     sizes = [64, 128, 256, 512] if gpu else [16, 32, 64]
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=sizes)
     parser.add_argument("--rinna-shape", action="store_true")

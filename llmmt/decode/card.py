@@ -37,7 +37,7 @@ def _prompt_sections(prompts: Prompts) -> list[str]:
     sections = [
         "## Prompts",
         "In another runtime, use these exactly, with nothing after the last character, and stop "
-        "at the end token. The tokenizer in this folder adds the start token if the model needs it.",
+        "at the end token. This folder's tokenizer adds the start token if the model needs it.",
     ]
     for direction, template in prompts.templates.items():
         sections += [f"{direction}:", indent(template, "    ")]

@@ -4,8 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
-from os.path import commonprefix
+from itertools import islice, takewhile
 from typing import Any
 
 import psutil
@@ -13,6 +12,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from llmmt.decode.cache import ATTENTION, CacheShape, SlotCache
+from llmmt.decode.onednn import fast_linear_layers
 from llmmt.decode.passes import WIDTH_STEP, CudaGraphs, Passes, Recorder, round_up
 from llmmt.decode.search import Request, Search, Tick
 from llmmt.decode.strategies import Sentence, strategy
@@ -56,7 +56,7 @@ class Engine:
         outputs: list[list[list[int]]] = [[] for _ in requests]
         if not requests:
             return outputs
-        with self._attending_to_slots():
+        with self._attending_to_slots(), fast_linear_layers(self.model):
             for index, output in _Batch(self, requests, search, stops).run():
                 outputs[index] = output
                 tick(1)
@@ -126,9 +126,10 @@ class _Batch:
 
     def run(self) -> Iterator[tuple[int, list[list[int]]]]:
         # Each prompt keeps its last token, whose logits start the output.
-        opening = commonprefix([request.prompt[:-1] for request in self.requests])
+        columns = zip(*(request.prompt[:-1] for request in self.requests), strict=False)
+        opening = [ids[0] for ids in takewhile(lambda ids: len(set(ids)) == 1, columns)]
         if opening and len(self.requests) > 1:
-            self.passes.open_with(list(opening))
+            self.passes.open_with(opening)
         while self.waiting or self.running:
             self._widen()
             logits = [self.passes.step(self.tokens, self.positions)] if self.running else []

@@ -67,7 +67,7 @@ def translate(job: TranslateJob) -> Manifest | None:
 
 
 def translate_all(jobs: Iterable[TranslateJob]) -> list[Manifest]:
-    """Run jobs from file to file. Neighbours share their model, which loads only if it is needed."""
+    """Run jobs from file to file. Neighbours share their model, which loads only if needed."""
     manifests, opened_as = [], None
     for job in jobs:
         output = job.output()

@@ -133,3 +133,13 @@ def test_a_diverged_model_is_an_error(base, load, search):
     with pytest.raises(LlmmtError, match="NaN"):
         decode(Engine(model), uneven_requests(2), search)
     assert model.config._attn_implementation == "sdpa"
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch lacks oneDNN")
+@pytest.mark.parametrize("kind", ["gpt_neox", "llama"])
+def test_wide_layers_run_on_onednn_with_the_same_outputs(lively, load, kind):
+    model, requests = load(lively(kind, intermediate_size=4096)), uneven_requests(4)
+    with torch.profiler.profile() as profile:
+        outputs = decode(Engine(model), requests, Search())
+    assert "mkldnn::_linear_pointwise" in {event.name for event in profile.events()}
+    assert outputs == [[generate_alone(model, request, STOPS)] for request in requests]
