@@ -71,8 +71,8 @@ def read_elements(stream: IO[Any], name: str, tags: Collection[str]) -> Iterator
         since_last = 0 if collector.finished else since_last + len(chunk)
         if since_last > MOST_ELEMENT_BYTES:
             raise LlmmtError(
-                f"{name}, line {parser.CurrentLineNumber}: no <{min(tags)}> has ended within the "
-                f"limit of {MOST_ELEMENT_BYTES >> 20} MB. Check the file's format."
+                f"{name}, line {parser.CurrentLineNumber}: no <{'> or <'.join(tags)}> has ended "
+                f"within the limit of {MOST_ELEMENT_BYTES >> 20} MB. Check the file's format."
             )
         yield from collector.finished
         collector.finished.clear()

@@ -148,7 +148,7 @@ def test_doubt_names_the_option_that_settles_it(save, name, text, message, optio
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.tsv", TSV * 2000 + "a\tb\tc\nd\n", "line 10001: 3 columns"),
+        ("a.tsv", TSV * 2000 + "d\na\tb\tc\n", "line 10001: 1 columns"),
         ("a.tsv", TSV * 2000 + "a\0\tb\n", "line 10001: .*NUL"),
         ("a.tsv", TSV.replace("\n", "\r"), "CR alone"),
         ("a.tsv", "a\tあ\nen\tja\n", "could be a pair or a title"),
