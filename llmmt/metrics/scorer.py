@@ -79,10 +79,10 @@ class Scorer:
         _require_aligned(sources, references, systems)
         if baseline is not None and baseline not in systems:
             raise LlmmtError(f"{baseline!r} is not a system. {suggestion(baseline, systems)}")
-        metrics = {name: self._metric(name, langs) for name in self.settings.metrics}
+        metrics: dict[str, Metric] = {x: self._metric(x, langs) for x in self.settings.metrics}
         outputs = list(systems.values())
         checks = dict(zip(systems, check_outputs(langs, sources, references, outputs), strict=True))
-        measured = {
+        measured: dict[tuple[str, str], Measured] = {
             (system, name): result
             for name, metric in metrics.items()
             for system, result in zip(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from llmmt.metrics.similarity import Cosines
 from llmmt.runtime.errors import LlmmtError
@@ -37,15 +37,14 @@ class Team:
         finally:
             distributed.destroy_process_group()
 
-    def from_main(self, value: T) -> T:
-        """The main rank's `value`, on every rank."""
-        box = [value]
+    def announce(self, value: T) -> T:
+        """On the main rank: hand `value` to the others, which `listen` for it."""
         if self.ranks.count > 1:
-            from torch import distributed
+            _broadcast(value)
+        return value
 
-            with _noticing_loss():
-                distributed.broadcast_object_list(box)
-        return box[0]
+    def listen(self) -> Any:
+        return _broadcast(None)
 
     def add_up(self, values: Cosines) -> None:
         """Replace each rank's `values` with the sum over all ranks."""
@@ -54,6 +53,15 @@ class Team:
 
             with _noticing_loss():
                 torch.distributed.all_reduce(torch.from_numpy(values))
+
+
+def _broadcast(value: Any) -> Any:
+    from torch import distributed
+
+    box = [value]
+    with _noticing_loss():
+        distributed.broadcast_object_list(box)
+    return box[0]
 
 
 @contextmanager

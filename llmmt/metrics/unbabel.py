@@ -31,7 +31,7 @@ class UnbabelComet:
         self._python = comet_python()
         folder.hparams  # noqa: B018  # upstream reads this file with a looser YAML loader
         try:
-            asked = [self._python, "-I", "-c", _ASK_VERSION]
+            asked = [str(self._python), "-I", "-c", _ASK_VERSION]
             self.version = subprocess.check_output(asked, text=True, stderr=subprocess.PIPE).strip()
         except (OSError, subprocess.CalledProcessError):
             raise LlmmtError(

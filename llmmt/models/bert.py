@@ -37,8 +37,13 @@ class Affine(NamedTuple):
     weight: Tensor
     bias: Tensor
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return functional.linear(inputs, self.weight, self.bias)
+    def __call__(self, inputs: Tensor, gelu: bool = False) -> Tensor:
+        if inputs.is_cpu and inputs.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+            # The oneDNN kernel that torch.compile picks: on AMD cores, twice as fast as MKL's.
+            fused = "gelu" if gelu else "none"
+            return torch.ops.mkldnn._linear_pointwise(inputs, *self, fused, [], "none")
+        outputs = functional.linear(inputs, *self)
+        return functional.gelu(outputs) if gelu else outputs
 
 
 class Weights:
@@ -119,7 +124,7 @@ class Bert:
         flat = [run.transpose(1, 2).reshape(-1, self.width) for run in runs]
         attended = layer.attended(torch.cat(flat) if len(flat) > 1 else flat[0])
         states = self._normalize(attended.add_(states), layer.attended_norm)
-        changed = layer.narrow(functional.gelu(layer.widen(states)))
+        changed = layer.narrow(layer.widen(states, gelu=True))
         return self._normalize(changed.add_(states), layer.norm)
 
     def _by_head(self, states: Tensor, batch: Batch) -> list[Tensor]:

@@ -170,7 +170,7 @@ class EncoderFolder:
             return None
         pooling = self._read(f"{modules[1]['path']}/config.json")
         flags = [key for key, on in pooling.items() if key.startswith("pooling_mode_") and on]
-        mode = pooling.get("pooling_mode") or _POOLING_FLAGS.get("+".join(flags))
+        mode: Any = pooling.get("pooling_mode") or _POOLING_FLAGS.get("+".join(flags))
         if mode not in ("cls", "mean"):
             return None
         if "Dense" not in kinds:

@@ -59,7 +59,8 @@ class SentenceEncoder:
 
     @torch.inference_mode()
     def encode(self, texts: Sequence[str], advance: Advance = lambda share: None) -> Encoded:
-        distinct = sorted(dict.fromkeys(texts), key=len)
+        # Bytes foretell tokens in any script, so each part has few lengths, and long runs.
+        distinct = sorted(dict.fromkeys(texts), key=lambda text: len(text.encode()))
         order, vectors, truncated = [], [], set[str]()
         # The tokenizer lets go of the interpreter lock, so it works while the model does.
         with ThreadPoolExecutor(max_workers=1) as worker:

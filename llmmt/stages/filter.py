@@ -1,7 +1,7 @@
 """`llmmt filter`: cheap rules, then the cosine between the two sides of each pair."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import compress
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -87,14 +87,16 @@ def filter(job: FilterJob) -> Manifest:
     job.check()
     team = Team()
     with team.joined():
-        manifest = _lead(job, team) if team.ranks.is_main else _follow(job, team)
-        return team.from_main(manifest)
+        if team.ranks.is_main:
+            return team.announce(_lead(job, team))
+        _follow(job, team)
+        return team.listen()
 
 
-def _lead(job: FilterJob, team: Team) -> Any:
+def _lead(job: FilterJob, team: Team) -> Manifest:
     corpus, output, folder = job.open_corpus(), job.output(), job.encoder_folder()
     if finished := output.finished():
-        team.from_main(None)
+        team.announce(None)
         return finished
     _require_free(job)
     count = corpus.check()
@@ -109,11 +111,11 @@ def _lead(job: FilterJob, team: Team) -> Any:
         if folder:
             similarity = Similarity(folder, job.precision)
             band = _choose_band(job, folder, verdicts == 0, similarity)
-            cosines = _cosines(job, team, team.from_main(verdicts == 0), similarity)
+            cosines = _cosines(job, team, team.announce(verdicts == 0), similarity)
             _apply_band(band, cosines, verdicts)
             results = {"min": band.min, "max": band.max}
         else:
-            team.from_main(None)
+            team.announce(None)
         results |= _write(job, corpus, draft, verdicts, cosines, band)
         read = {"read": count.pairs + count.empty, "empty_side": count.empty}
         draft.manifest.results = read | _counts(verdicts) | results
@@ -121,7 +123,7 @@ def _lead(job: FilterJob, team: Team) -> Any:
 
 
 def _follow(job: FilterJob, team: Team) -> None:
-    wanted: Any = team.from_main(None)
+    wanted = team.listen()
     if wanted is not None and (folder := job.encoder_folder()):
         _cosines(job, team, wanted, Similarity(folder, job.precision))
 
@@ -222,8 +224,8 @@ def _write(
 
     def kept() -> Iterator[Pair]:
         judged = enumerate(verdicts.tobytes())
-        rows = progress("writing", len(verdicts), "pairs", iterable=corpus.rows())
-        with aside.open("w", encoding="utf-8", newline="\n") as rejected, rows:
+        rows: Iterable[Pair] = progress("writing", len(verdicts), "pairs", iterable=corpus.rows())
+        with aside.open("w", encoding="utf-8", newline="\n") as rejected:
             rejected.write("\t".join(job.langs) + _REJECTED_COLUMNS)
             for pair in rows:
                 if all(pair):

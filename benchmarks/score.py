@@ -1,0 +1,212 @@
+"""`llmmt score` beside sacrebleu and unbabel-comet, on five systems submitted to WMT22.
+
+    python benchmarks/score.py --data DATA lexical
+    python benchmarks/score.py --data DATA comet --segments 2037 --batch-sizes 16 64 256
+    python benchmarks/score.py --data DATA drift --segments 200
+
+Without --comet-model, COMET is a stand-in: the real weights of --encoder under a random head,
+with every layer in the mix, scaled so that segment scores have a deviation of 10 points.
+`drift` compares fp16 with fp32. On the CPU it rounds as a GPU does: fp16 values, fp32 sums.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import Any
+
+import numpy as np
+import torch
+import yaml
+from safetensors.torch import load_file
+from tabulate import tabulate
+from torch.overrides import TorchFunctionMode
+
+from llmmt.corpus.lines import read_lines
+from llmmt.metrics.comet import Comet
+from llmmt.metrics.comet_cache import Segment
+from llmmt.metrics.comet_folder import CometFolder
+from llmmt.metrics.unbabel import comet_python
+from llmmt.models.encoder_folders import EncoderFolder
+
+# Its fastest use: sorted batches, the embedding cache across systems, and fp16 on a GPU.
+UNBABEL = """
+import json, sys, time, torch
+from comet import load_from_checkpoint
+checkpoint, batch_size, *files = sys.argv[1:]
+sources, references, *systems = ([line.strip() for line in open(file)] for file in files)
+model, gpus = load_from_checkpoint(checkpoint), int(torch.cuda.is_available())
+if gpus:
+    model.half()
+model.set_embedding_cache()
+start, scores = time.perf_counter(), []
+for outputs in systems:
+    samples = [{"src": s, "mt": h, "ref": r} for s, h, r in zip(sources, outputs, references)]
+    scores += model.predict(samples, int(batch_size), gpus, progress_bar=False).scores
+print(json.dumps([time.perf_counter() - start, scores]))
+"""
+
+
+def timed(words: list[Any], work: Path) -> tuple[float, str]:
+    """Seconds and standard output of a whole process, with nothing in llmmt's cache."""
+    environment = os.environ | {"LLMMT_CACHE": mkdtemp(dir=work)}
+    start = time.perf_counter()
+    done = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return time.perf_counter() - start, done.stdout
+
+
+def wmt22_files(data: Path, direction: str, segments: int | None, work: Path) -> list[Path]:
+    """The source, the reference and the systems, cut to evenly spaced segments."""
+    folder, files = Path(mkdtemp(dir=work)), []
+    for kind in ("sources", "references", "system-outputs"):
+        for path in sorted((data / "wmt22/txt" / kind).glob(f"*.{direction}.*")):
+            lines = list(read_lines(path))
+            lines = lines[:: max(len(lines) // (segments or len(lines)), 1)][:segments]
+            files.append(folder / path.name)
+            files[-1].write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return files
+
+
+def segments_of(files: list[Path]) -> list[Segment]:
+    sources, references, *systems = ([x.strip() for x in read_lines(file)] for file in files)
+    return [Segment(*row) for x in systems for row in zip(sources, x, references, strict=True)]
+
+
+def llmmt_score(direction: str, files: list[Path], *options: Any) -> list[Any]:
+    source, reference, *systems = files
+    inputs = ["--source", source, "--reference", reference, "--baseline", systems[0]]
+    return [
+        sys.executable,
+        "-m",
+        "llmmt",
+        "score",
+        *systems,
+        "--langs",
+        direction,
+        *inputs,
+        *options,
+    ]
+
+
+def lexical(data: Path, work: Path) -> None:
+    rows = []
+    for direction in ("en-ja", "ja-en"):
+        for segments in (20, None):
+            files = wmt22_files(data, direction, segments, work)
+            peer = [sys.executable, "-m", "sacrebleu", files[1], "-l", direction, "-i", *files[2:]]
+            peer += ["-m", "bleu", "chrf", "--paired-bs", "-f", "text", "--paired-jobs"]
+            # Its worker processes cannot take MeCab with them.
+            workers = ["1", "1"] if direction == "en-ja" else ["1", str(os.cpu_count())]
+            theirs = min(timed([*peer, jobs], work)[0] for jobs in workers)
+            command = llmmt_score(direction, files, "--metrics", "bleu,chrf")
+            ours = min(timed(command, work)[0] for _ in range(2))
+            rows.append([direction, segments or "all", theirs, ours, ours / theirs])
+    print(tabulate(rows, ["", "segments", "sacrebleu, s", "llmmt, s", "share"], floatfmt=".2f"))
+
+
+def save_stand_in(folder: Path, encoder: EncoderFolder, sample: list[Segment]) -> str:
+    torch.manual_seed(0)
+    weights, layers = load_file(encoder.weights[0]), encoder.config["num_hidden_layers"] + 1
+    state = {
+        name.replace("roberta.", "encoder.model."): tensor
+        for name, tensor in weights.items()
+        if name.startswith(("roberta.embeddings", "roberta.encoder"))
+    }
+    for layer in range(layers):
+        state[f"layerwise_attention.scalar_parameters.{layer}"] = torch.rand(1) / layers
+    state["layerwise_attention.gamma"] = torch.ones(1)
+    sizes = [6 * encoder.config["hidden_size"], 3072, 1024, 1]
+    for n in range(3):
+        linear = torch.nn.Linear(sizes[n], sizes[n + 1])
+        state |= linear.state_dict(prefix=f"estimator.ff.{3 * n}.")
+    hparams = {"pretrained_model": str(encoder.path), "layer_transformation": "sparsemax"}
+    hparams |= {"layer_norm": False, "class_identifier": "regression_metric"}
+    (folder / "checkpoints").mkdir(parents=True)
+    (folder / "hparams.yaml").write_text(yaml.safe_dump(hparams))
+    saved = {"state_dict": state, "hyper_parameters": hparams, "pytorch-lightning_version": "2.0.0"}
+    torch.save(saved, folder / "checkpoints/model.ckpt")
+    scores = [score for score, _ in Comet(str(folder), precision="fp32").model.score(sample)]
+    for part in ("weight", "bias"):
+        state[f"estimator.ff.6.{part}"] *= 0.1 / np.std(scores)
+    torch.save(saved, folder / "checkpoints/model.ckpt")
+    return str(folder)
+
+
+def comet(model: str, files: list[Path], batch_sizes: list[int], work: Path) -> None:
+    whole, _ = timed(
+        llmmt_score("en-ja", files, "--metrics", "comet", "--comet-model", model), work
+    )
+    loaded, start = Comet(model).model, time.perf_counter()
+    ours = np.array([score for score, _ in loaded.score(segments_of(files))])
+    scoring = time.perf_counter() - start
+    rows: list[list[Any]] = [["llmmt", whole, scoring]]
+    for size in batch_sizes:
+        peer = [comet_python(), "-I", "-c", UNBABEL, CometFolder(model).checkpoint, str(size)]
+        their_whole, printed = timed([*peer, *files], work)
+        their_scoring, theirs = json.loads(printed.splitlines()[-1])
+        ratios = their_whole / whole, their_scoring / scoring
+        gap = np.abs(ours - theirs).max()
+        rows.append([f"unbabel-comet, batch {size}", their_whole, their_scoring, *ratios, gap])
+    titles = ["", "command, s", "scoring, s", "command ratio", "scoring ratio", "largest gap"]
+    print(tabulate(rows, titles, floatfmt=".3g"))
+
+
+class Fp32Sums(TorchFunctionMode):
+    """Matrix products as a GPU does them in fp16, which is also far quicker on the CPU."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.nn.functional.linear and args[0].dtype == torch.float16:
+            return func(*(tensor.float() for tensor in args)).half()
+        return func(*args, **kwargs or {})
+
+
+def drift(model: str, files: list[Path]) -> None:
+    segments, systems = segments_of(files), [file.name.split(".")[3] for file in files[2:]]
+    full = np.array(Comet(model, precision="fp32").model.score(segments))[:, 0]
+    with nullcontext() if torch.cuda.is_available() else Fp32Sums():
+        half = np.array(Comet(model, precision="fp16").model.score(segments))[:, 0]
+    moved = 100 * (half - full).reshape(len(systems), -1)
+    print(f"Segment scores have a deviation of {100 * full.std():.1f} points.")
+    rows = zip(systems, moved.mean(axis=1), np.abs(moved).max(axis=1), strict=True)
+    print(tabulate(rows, ["", "system score moved by", "a segment, at most"], floatfmt=".4f"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument(
+        "part", nargs="?", choices=["lexical", "comet", "drift"], help="default: the first two"
+    )
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--segments", type=int, default=40, help="for COMET")
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[2, 4, 8, 16])
+    parser.add_argument("--encoder", default="FacebookAI/xlm-roberta-base")
+    parser.add_argument("--comet-model")
+    options = parser.parse_args()
+    with TemporaryDirectory() as name:
+        work = Path(name)
+        if options.part in ("lexical", None):
+            lexical(options.data, work)
+        if options.part == "lexical":
+            return
+        files = wmt22_files(options.data, "en-ja", options.segments, work)
+        sample = segments_of(wmt22_files(options.data, "en-ja", 30, work)[:3])
+        model = options.comet_model or save_stand_in(
+            work / "stand-in", EncoderFolder(options.encoder), sample
+        )
+        if options.part == "drift":
+            drift(model, files)
+        else:
+            comet(model, files, options.batch_sizes, work)
+
+
+if __name__ == "__main__":
+    main()
