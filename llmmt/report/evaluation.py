@@ -1,0 +1,197 @@
+"""The outcome of an evaluation. Every form of the report is drawn from these records."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import BaseModel, computed_field
+
+from llmmt.report.history import History
+from llmmt.report.scores import Score, Verdict
+
+
+class Result(BaseModel):
+    """One system on one test set, by one metric."""
+
+    system: str
+    test_set: str
+    langs: str
+    metric: str
+    score: float
+    """The mean over the system's runs."""
+    interval: tuple[float, float]
+    """The 95% bootstrap interval. Over runs, the mean of each end."""
+    spread: float | None = None
+    """The sample standard deviation over runs, if there are several."""
+    difference: float | None = None
+    p_value: float | None = None
+    """Over runs, the largest; and 1 if their differences do not share a sign."""
+    holm_p_value: float | None = None
+    """Corrected over all systems and sets of this direction and metric."""
+    verdict: Verdict | None = None
+    holm_verdict: Verdict | None = None
+    signature: str
+    runs: list[Score]
+    """Each run's score, once for each run of the baseline that it was tested against."""
+
+    @property
+    def distinct_runs(self) -> list[Score]:
+        return list({run.system: run for run in self.runs}.values())
+
+
+class Column(BaseModel):
+    """A test set in one direction."""
+
+    test_set: str
+    langs: str
+    lines: int | None
+    """None if the set was not available."""
+
+
+class Gap(BaseModel):
+    """Something that was asked for and is not in the tables."""
+
+    system: str | None = None
+    test_set: str | None = None
+    langs: str
+    reason: str
+
+    def __str__(self) -> str:
+        place = " ".join(filter(None, [self.test_set, self.langs]))
+        return (
+            f"{self.system} on {place}: {self.reason}" if self.system else f"{place}: {self.reason}"
+        )
+
+
+class Summary(BaseModel):
+    """One system against the baseline, over the sets of one direction."""
+
+    system: str
+    langs: str
+    metric: str
+    sets: int
+    """The sets on which it was tested."""
+    untested: int
+    wins: int
+    losses: int
+    holm_wins: int
+    holm_losses: int
+
+    def __str__(self) -> str:
+        if not self.sets:
+            return "not tested"
+        text = f"wins on {self.wins} of {self.sets} set{'s' * (self.sets > 1)}"
+        if self.wins:
+            text += f" ({self.holm_wins} after Holm)"
+        if self.losses:
+            text += f", loses on {self.losses} ({self.holm_losses} after Holm)"
+        return f"{text}; {self.untested} more not tested" if self.untested else text
+
+
+class Sample(BaseModel):
+    langs: str
+    source: str
+    reference: str
+    outputs: dict[str, str]
+
+
+@dataclass
+class Sentences:
+    """The text of one column, which is too bulky for `Evaluation`."""
+
+    test_set: str
+    langs: str
+    sources: list[str]
+    references: list[str]
+    outputs: dict[str, list[str]] = field(default_factory=dict)
+    """By run."""
+    scores: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    """By run, then by metric."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """One direction by one metric."""
+
+    langs: str
+    metric: str
+    columns: list[Column]
+    systems: list[str]
+    results: dict[tuple[str, str], Result]
+    """By system and test set."""
+    summaries: dict[str, Summary]
+
+
+class Evaluation(BaseModel):
+    out: Path
+    systems: list[str]
+    """The baseline is first."""
+    baseline: str | None
+    metrics: list[str]
+    alpha: float
+    columns: list[Column]
+    results: list[Result]
+    missing: list[Gap]
+    notes: list[str]
+    """What may mislead a reader of the scores."""
+    history: History
+    samples: list[Sample]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def summary(self) -> list[Summary]:
+        return [summary for table in self.tables() for summary in table.summaries.values()]
+
+    @property
+    def directions(self) -> list[str]:
+        return list(dict.fromkeys(column.langs for column in self.columns))
+
+    @property
+    def has_runs(self) -> bool:
+        return any(len(result.runs) > 1 for result in self.results)
+
+    def tables(self) -> Iterator[Table]:
+        for langs in self.directions:
+            columns = [column for column in self.columns if column.langs == langs]
+            for metric in self.metrics:
+                results = [x for x in self.results if (x.langs, x.metric) == (langs, metric)]
+                summaries = {
+                    system: _summarise(system, langs, metric, results, len(columns))
+                    for system in self.systems
+                    if self.baseline not in (None, system)
+                }
+                by_cell = {(result.system, result.test_set): result for result in results}
+                if results:
+                    yield Table(langs, metric, columns, self.systems, by_cell, summaries)
+
+    def sample_text(self, count: int = 3) -> str:
+        """The first few sentences of each direction, as every system translated them."""
+        blocks = []
+        for langs in self.directions:
+            for sample in [x for x in self.samples if x.langs == langs][:count]:
+                rows = [("source", sample.source), ("reference", sample.reference)]
+                rows += sample.outputs.items()
+                width = max(len(name) for name, _ in rows)
+                blocks.append("\n".join(f"{name:<{width}}  {text}" for name, text in rows))
+        return "\n\n".join(blocks)
+
+    def __str__(self) -> str:
+        from llmmt.report.terminal import terminal_report  # which imports these records
+
+        return terminal_report(self)
+
+
+def _summarise(system: str, langs: str, metric: str, results: list[Result], sets: int) -> Summary:
+    tested = [result for result in results if result.system == system and result.verdict]
+    raw, holm = [x.verdict for x in tested], [x.holm_verdict for x in tested]
+    return Summary(
+        system=system,
+        langs=langs,
+        metric=metric,
+        sets=len(tested),
+        untested=sets - len(tested),
+        wins=raw.count("better"),
+        losses=raw.count("worse"),
+        holm_wins=holm.count("better"),
+        holm_losses=holm.count("worse"),
+    )

@@ -1,0 +1,91 @@
+"""An evaluation as text for a terminal, in tables no wider than a window."""
+
+from collections.abc import Iterator, Sequence
+from unicodedata import east_asian_width
+
+from llmmt.report import wording
+from llmmt.report.evaluation import Evaluation, Result, Table
+
+WIDTH = 100
+_GAP = "  "
+_MOST_WARNINGS = 12
+
+
+def terminal_report(evaluation: Evaluation) -> str:
+    parts = [part for table in evaluation.tables() for part in _table(table)]
+    parts.append("\n".join(wording.legend(evaluation)))
+    checks = wording.check_rows(evaluation)
+    parts.append(_aligned(checks))
+    for heading, lines in wording.remarks(evaluation).items():
+        if heading == "Warnings" and (more := len(lines) - _MOST_WARNINGS) > 0:
+            lines = [*lines[:_MOST_WARNINGS], f"and {more} more, in the report"]
+        parts.append("\n  ".join([f"{heading}:", *lines]))
+    parts.append(f"Report: {evaluation.out / 'report.html'}")
+    return "\n\n".join(filter(None, parts))
+
+
+def _table(table: Table) -> Iterator[str]:
+    yield from _blocks(_one_set(table) if len(table.columns) == 1 else _many_sets(table))
+    width = max(map(_width, table.summaries), default=0)
+    yield "\n".join(
+        f"  {name}{_padding(name, width)}  {summary}" for name, summary in table.summaries.items()
+    )
+
+
+def _one_set(table: Table) -> list[list[str]]:
+    """A row for each system, with room for every figure."""
+    (column,) = table.columns
+    titles = wording.FIGURE_TITLES if table.summaries else wording.FIGURE_TITLES[:1]
+    rows = [[wording.title(table), f"{column.test_set}  ", *titles]]
+    for system in table.systems:
+        result = table.results.get((system, column.test_set))
+        figures = wording.figures(result) if result else [""] * len(titles)
+        rows.append([system, _cell(result), *figures[: len(titles)]])
+    return rows
+
+
+def _many_sets(table: Table) -> list[list[str]]:
+    """The longer of the two lists runs down the page."""
+    rows = [[wording.title(table), *table.systems]]
+    for name in (column.test_set for column in table.columns):
+        rows.append([name, *(_cell(table.results.get((x, name))) for x in table.systems)])
+    if len(table.systems) > len(table.columns):
+        rows = list(map(list, zip(*rows, strict=True)))
+    rows[0][1:] = [f"{name}  " for name in rows[0][1:]]  # over the digits, not over the marks
+    return rows
+
+
+def _cell(result: Result | None) -> str:
+    if result is None:
+        return f"{wording.ABSENT}  "
+    return f"{wording.number(result)} {wording.mark(result) or ' '}"
+
+
+def _blocks(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Columns that do not fit go to a further block, which repeats the first column."""
+    first, *others = zip(*rows, strict=True)
+    block = [first]
+    for column in others:
+        needed = sum(max(map(_width, x)) + len(_GAP) for x in [*block, column]) - len(_GAP)
+        if needed > WIDTH and len(block) > 1:
+            yield _aligned(list(zip(*block, strict=True)))
+            block = [first]
+        block.append(column)
+    yield _aligned(list(zip(*block, strict=True)))
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for name, *cells in rows:
+        padded = [_padding(x, width) + x for x, width in zip(cells, widths[1:], strict=True)]
+        lines.append(_GAP.join([name + _padding(name, widths[0]), *padded]).rstrip())
+    return "\n".join(lines)
+
+
+def _padding(text: str, width: int) -> str:
+    return " " * (width - _width(text))
+
+
+def _width(text: str) -> int:
+    return sum(2 if east_asian_width(char) in "WF" else 1 for char in text)

@@ -1,0 +1,118 @@
+"""What every form of the report says alike."""
+
+from collections.abc import Iterator
+
+from llmmt.report.evaluation import Evaluation, Result, Table
+from llmmt.report.scores import METRIC_TITLES, Score
+
+ABSENT = "-"
+_MARKS = {
+    ("better", True): "▲",
+    ("better", False): "△",
+    ("worse", True): "▼",
+    ("worse", False): "▽",
+}
+_FAULTS = ("empty", "copied", "wrong_language", "looping", "cut_off")
+
+
+def title(table: Table) -> str:
+    return f"{table.langs} {METRIC_TITLES[table.metric]}"
+
+
+def mark(result: Result) -> str:
+    return _MARKS.get((result.verdict or "", result.holm_verdict == result.verdict), "")
+
+
+def number(result: Result) -> str:
+    return f"{result.score:.2f}" + ("" if result.spread is None else f" ±{result.spread:.2f}")
+
+
+def p_text(p_value: float | None) -> str:
+    return "" if p_value is None else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
+
+
+def figures(result: Result) -> list[str]:
+    """The interval, the difference, p and Holm's p."""
+    difference = "" if result.difference is None else f"{result.difference:+.2f}"
+    interval = "{:.2f} to {:.2f}".format(*result.interval)
+    return [interval, difference, p_text(result.p_value), p_text(result.holm_p_value)]
+
+
+FIGURE_TITLES = ["95% interval", "difference", "p", "Holm p"]
+
+
+def legend(evaluation: Evaluation) -> list[str]:
+    lines = []
+    if evaluation.baseline:
+        lines += [
+            f"Against {evaluation.baseline}, at p < {evaluation.alpha:g}: ▲ better and ▼ worse, "
+            "even after Holm's correction.",
+            "△ and ▽ hold only before it. Its family is all tests of one direction and one metric.",
+        ]
+    if evaluation.has_runs:
+        lines.append("Over runs, a score is the mean ± the standard deviation.")
+    if evaluation.has_runs and evaluation.baseline:
+        lines.append(
+            "A system wins or loses only if each of its runs does: its p is the largest of theirs."
+        )
+    return lines
+
+
+def signatures(evaluation: Evaluation) -> list[str]:
+    """A signature that is not the same in every direction names its own."""
+    directions: dict[str, dict[str, None]] = {}
+    for result in evaluation.results:
+        directions.setdefault(result.signature, {})[result.langs] = None
+    return [
+        signature
+        if len(langs) == len(evaluation.directions)
+        else f"{', '.join(langs)}: {signature}"
+        for signature, langs in directions.items()
+    ]
+
+
+def check_rows(evaluation: Evaluation) -> list[list[str]]:
+    """A header, then each system's faults in each direction, summed over its sets and runs."""
+    rows = [
+        ["system", "direction", "lines", *(x.replace("_", " ") for x in _FAULTS), "length ratio"]
+    ]
+    for langs in evaluation.directions:
+        for system in evaluation.systems:
+            checks = [
+                run.checks
+                for result, run in _runs(evaluation, evaluation.metrics[0])
+                if (result.system, result.langs) == (system, langs)
+            ]
+            if lines := sum(x.lines for x in checks):
+                counts = [sum(getattr(x, fault) for x in checks) for fault in _FAULTS]
+                ratio = sum(x.length_ratio * x.lines for x in checks) / lines
+                rows.append([system, langs, *(f"{n:,}" for n in [lines, *counts]), f"{ratio:.2f}"])
+    return rows
+
+
+def warnings(evaluation: Evaluation) -> list[str]:
+    found = [
+        f"{run.system} on {result.test_set} {result.langs}: {'; '.join(run.checks.warnings)}"
+        for result, run in _runs(evaluation, evaluation.metrics[0])
+        if run.checks.warnings
+    ]
+    if truncated := sum(run.truncated or 0 for _, run in _runs(evaluation, "comet")):
+        found.append(f"COMET read only the start of {truncated:,} segments, over all systems")
+    return evaluation.notes + found
+
+
+def remarks(evaluation: Evaluation) -> dict[str, list[str]]:
+    """The lists that follow the tables, by heading. Empty ones are left out."""
+    lists = {
+        "Missing": list(map(str, evaluation.missing)),
+        "Warnings": warnings(evaluation),
+        "Overlap": list(map(str, evaluation.history.overlaps)),
+        "Signatures": signatures(evaluation),
+    }
+    return {heading: lines for heading, lines in lists.items() if lines}
+
+
+def _runs(evaluation: Evaluation, metric: str) -> Iterator[tuple[Result, Score]]:
+    for result in evaluation.results:
+        if result.metric == metric:
+            yield from ((result, run) for run in result.distinct_runs)

@@ -1,0 +1,71 @@
+"""An evaluation's folder. It grows from job to job, so it is kept whole file by file."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+import xxhash
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter, ValidationError
+
+from llmmt.runtime.errors import LlmmtError
+
+_LEDGER, _LOCK = ".llmmt-files.json", ".llmmt-lock"
+_Ledger = TypeAdapter(dict[str, list[str]])
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    aside = path.with_name(f".{path.name}.llmmt-new")
+    aside.write_bytes(content)
+    aside.replace(path)
+
+
+class ReportFolder:
+    """A file is replaced only if it is as this command left it."""
+
+    def __init__(self, path: Path, overwrite: bool) -> None:
+        self.path, self._overwrite = path, overwrite
+        ledger = path / _LEDGER
+        try:
+            self._digests = _Ledger.validate_json(ledger.read_bytes()) if ledger.exists() else {}
+        except ValidationError:
+            raise LlmmtError(f"{ledger} is damaged. Remove it, and pass --overwrite.") from None
+
+    @classmethod
+    @contextmanager
+    def held(cls, path: Path, overwrite: bool) -> Iterator[Self]:
+        if path.exists() and not path.is_dir():
+            raise LlmmtError(f"{path} exists and is not a folder. Choose another --out.")
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(path / _LOCK).acquire(blocking=False)
+        except Timeout:
+            raise LlmmtError(
+                f"Another job is writing {path}. Wait for it, or choose another --out."
+            ) from None
+        with lock:
+            yield cls(path, overwrite)
+
+    def require_free(self, names: Iterable[str]) -> None:
+        for name in () if self._overwrite else names:
+            if (found := self._digest(name)) and found not in self._digests.get(name, []):
+                raise LlmmtError(
+                    f"{self.path / name} exists and is not as `llmmt evaluate` left it. "
+                    "Move it, choose another --out, or pass --overwrite."
+                )
+
+    def write(self, name: str, text: str) -> None:
+        self.require_free([name])
+        content = text.encode()
+        old, new = self._digest(name), xxhash.xxh3_128_hexdigest(content)
+        # Both are recorded first, so that a job killed in between still knows its own file.
+        self._digests[name] = [old, new] if old else [new]
+        replace_file(self.path / _LEDGER, _Ledger.dump_json(self._digests))
+        if old != new:
+            replace_file(self.path / name, content)
+
+    def _digest(self, name: str) -> str | None:
+        file = self.path / name
+        return xxhash.xxh3_128_hexdigest(file.read_bytes()) if file.exists() else None
