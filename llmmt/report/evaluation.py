@@ -121,6 +121,13 @@ class Table:
     """By system and test set."""
     summaries: dict[str, Summary]
 
+    def on(self, test_set: str) -> list[Result]:
+        return [result for result in self.results.values() if result.test_set == test_set]
+
+    def is_best(self, result: Result) -> bool:
+        """As far as two decimals show."""
+        return round(result.score, 2) == max(round(x.score, 2) for x in self.on(result.test_set))
+
 
 class Evaluation(BaseModel):
     out: Path

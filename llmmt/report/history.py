@@ -26,6 +26,7 @@ class NearPair(BaseModel):
 
 class Filtering(BaseModel):
     name: str
+    languages: list[str]
     counts: dict[str, int]
     thresholds: dict[str, float]
     histogram: Histogram | None

@@ -6,6 +6,7 @@ from llmmt.report.evaluation import Evaluation, Result, Table
 from llmmt.report.scores import METRIC_TITLES, Score
 
 ABSENT = "-"
+FIGURE_TITLES = ["95% interval", "difference", "p", "Holm p"]
 _MARKS = {
     ("better", True): "▲",
     ("better", False): "△",
@@ -38,7 +39,15 @@ def figures(result: Result) -> list[str]:
     return [interval, difference, p_text(result.p_value), p_text(result.holm_p_value)]
 
 
-FIGURE_TITLES = ["95% interval", "difference", "p", "Holm p"]
+def figure_rows(table: Table) -> list[list[str]]:
+    """A header, then a row for each result."""
+    rows = [["set", "system", "score", *FIGURE_TITLES]]
+    for column in table.columns:
+        for system in table.systems:
+            if result := table.results.get((system, column.test_set)):
+                score = f"{number(result)} {mark(result)}".strip()
+                rows.append([column.test_set, system, score, *figures(result)])
+    return rows
 
 
 def legend(evaluation: Evaluation) -> list[str]:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
@@ -59,7 +58,7 @@ def _add(history: History, name: str, manifest: Manifest) -> None:
         kept = kept if isinstance(kept, list) else [kept]
         history.training.append(Training(name=name, stage=manifest.stage, curve=curve, kept=kept))
     if manifest.stage == "filter":
-        history.filters.append(_filtering(name, results))
+        history.filters.append(_filtering(name, manifest))
     if manifest.stage == "exclude":
         counts = {key: results[key] for key in ("pairs", "overlapping", "removed")}
         history.overlaps.append(Overlap(name=name, held_out="held-out sets", **counts))
@@ -71,12 +70,14 @@ def _add(history: History, name: str, manifest: Manifest) -> None:
         )
 
 
-def _filtering(name: str, results: dict[str, Any]) -> Filtering:
+def _filtering(name: str, manifest: Manifest) -> Filtering:
     """A filter of rules alone has no thresholds and no histogram."""
-    thresholds = {key: results[key] for key in ("min", "max") if key in results}
+    results = manifest.results
+    thresholds = {key: value for key, value in results.items() if key in ("min", "max")}
     details = results.get("details", {})
     return Filtering(
         name=name,
+        languages=manifest.settings["langs"].split("-"),
         counts={key: n for key, n in results.items() if type(n) is int and key not in thresholds},
         thresholds=thresholds,
         histogram=details.get("histogram"),
