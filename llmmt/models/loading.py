@@ -51,12 +51,17 @@ def load_causal_lm(
         folder.check_base_unchanged()
         base = load_causal_lm(folder.base, dtype, device, **config_overrides)
         return PeftModel.from_pretrained(base, folder.weights[0].parent).merge_and_unload().eval()
+    config = load_config(folder, **config_overrides)
+    return load_whole(AutoModelForCausalLM, folder, config, dtype).to(device)
 
+
+def load_whole(kind: Any, folder: ModelFolder, config: Any, dtype: torch.dtype) -> PreTrainedModel:
+    """`kind.from_pretrained`, refusing a model that lacks any of its weights."""
     transformers_logging.disable_progress_bar()
     try:
-        model, report = AutoModelForCausalLM.from_pretrained(
+        model, report = kind.from_pretrained(
             folder.weights[0].parent,
-            config=load_config(folder, **config_overrides),
+            config=config,
             dtype=dtype,
             trust_remote_code=False,
             output_loading_info=True,
@@ -68,4 +73,4 @@ def load_causal_lm(
             f"{folder.name} lacks {len(missing)} of its weights, such as {missing[0]}. "
             "Copy it again."
         )
-    return model.to(device)
+    return model

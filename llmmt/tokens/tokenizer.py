@@ -16,10 +16,11 @@ from llmmt.runtime.fingerprint import fingerprint
 from llmmt.runtime.hub import fetch
 
 # In order of trust: a tokenizer.json beside spiece.model may be transformers' faulty conversion.
-_DEFINITIONS = ("spiece.model", "tokenizer.json", "tokenizer.model")
+_DEFINITIONS = ("spiece.model", "tokenizer.json", "tokenizer.model", "source.spm")
 _CONFIGS = ("special_tokens_map.json", "tokenizer_config.json")
 _COMPANIONS = ("spiece.vocab", "vocab.json", "merges.txt", "added_tokens.json")
-TOKENIZER_FILES = (*_DEFINITIONS, *_CONFIGS, *_COMPANIONS)
+_MARIAN_COMPANIONS = ("target.spm", "target_vocab.json")
+TOKENIZER_FILES = (*_DEFINITIONS, *_CONFIGS, *_COMPANIONS, *_MARIAN_COMPANIONS)
 _TOLERATED_LOSS = 0.05
 
 
