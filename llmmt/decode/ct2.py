@@ -17,7 +17,7 @@ _COMPUTE_TYPES = {"auto": "default", "bf16": "bfloat16", "fp32": "float32"}
 
 
 def is_ctranslate2(folder: Path) -> bool:
-    return (folder / VOCABULARY).exists()
+    return any(folder.glob(f"*{VOCABULARY}"))  # an encoder-decoder's has a prefix
 
 
 def require_ctranslate2() -> None:
@@ -25,24 +25,31 @@ def require_ctranslate2() -> None:
         raise LlmmtError("CTranslate2 is not installed. Run: pip install 'llmmt[ctranslate2]'")
 
 
+def open_ctranslate2(kind: Any, folder: Path, precision: Precision) -> Any:
+    """`kind` is CTranslate2's `Generator` or its `Translator`."""
+    import ctranslate2
+    import torch
+
+    gpus = ctranslate2.get_cuda_device_count()
+    try:
+        return kind(
+            str(folder),
+            device="cuda" if gpus else "cpu",
+            device_index=list(range(gpus or 1)),
+            compute_type=_COMPUTE_TYPES[precision],
+            intra_threads=torch.get_num_threads(),  # left alone, it takes at most four
+        )
+    except (RuntimeError, ValueError) as error:
+        raise LlmmtError(f"CTranslate2 cannot load {folder}: {error}") from None
+
+
 class CTranslate2:
     """A `Decoder`, with a replica on each GPU if there are any."""
 
     def __init__(self, folder: Path, precision: Precision, max_rows: int | None) -> None:
-        import ctranslate2
-        import torch
+        from ctranslate2 import Generator
 
-        gpus = ctranslate2.get_cuda_device_count()
-        try:
-            self.generator = ctranslate2.Generator(
-                str(folder),
-                device="cuda" if gpus else "cpu",
-                device_index=list(range(gpus or 1)),
-                compute_type=_COMPUTE_TYPES[precision],
-                intra_threads=torch.get_num_threads(),  # left alone, it takes at most four
-            )
-        except (RuntimeError, ValueError) as error:
-            raise LlmmtError(f"CTranslate2 cannot load {folder}: {error}") from None
+        self.generator = open_ctranslate2(Generator, folder, precision)
         self.max_rows = max_rows or 64
         self.vocabulary: list[str] = json.loads((folder / VOCABULARY).read_bytes())
 

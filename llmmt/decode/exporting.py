@@ -16,12 +16,12 @@ from llmmt.runtime.errors import LlmmtError
 from llmmt.tokens.prompts import SOURCE, Prompts
 from llmmt.tokens.tokenizer import load_tokenizer
 
-_TYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "int8": "int8"}
-_LOG_PROBABILITY_TOLERANCE = 0.02
+TYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "int8": "int8"}
+LOG_PROBABILITY_TOLERANCE = 0.02
 
 
 def write_hugging_face(source: ModelFolder, folder: Path, weights: str) -> None:
-    _save(_merged(source).to(getattr(torch, _TYPES[weights])), source, folder)
+    _save(_merged(source).to(getattr(torch, TYPES[weights])), source, folder)
 
 
 def write_ctranslate2(source: ModelFolder, folder: Path, weights: str, work: Path) -> None:
@@ -37,13 +37,13 @@ def write_ctranslate2(source: ModelFolder, folder: Path, weights: str, work: Pat
     scores = converted.generator.score_batch([converted.spell(probe)])[0].log_probs
     del converted
     gap = (torch.tensor(scores) - expected).abs().mean().item()
-    if not gap < _LOG_PROBABILITY_TOLERANCE:
+    if not gap < LOG_PROBABILITY_TOLERANCE:
         raise LlmmtError(
             f"CTranslate2 does not compute what {source.name} does: log-probabilities differ by "
             f"{gap:.2g} on average. Use --format hf."
         )
     if weights != "fp32":
-        _convert(merged, folder, _TYPES[weights], source.max_length)
+        _convert(merged, folder, TYPES[weights], source.max_length)
 
     load_tokenizer(merged).copy_to(folder)
     if prompts := Prompts.load(merged):

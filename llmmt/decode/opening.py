@@ -9,6 +9,8 @@ from llmmt.decode.ct2 import CTranslate2, is_ctranslate2, require_ctranslate2
 from llmmt.decode.prompted import Prompted
 from llmmt.decode.replicas import Replicas
 from llmmt.decode.search import Decoder
+from llmmt.decode.seq2seq import Conventions, Seq2Seq, is_seq2seq
+from llmmt.decode.seq2seq_ct2 import Seq2SeqCTranslate2
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.devices import Precision, compute_dtype, default_device
 from llmmt.runtime.ranks import Ranks
@@ -19,6 +21,8 @@ def open_backend(folder: ModelFolder, precision: Precision, max_rows: int | None
     if is_ctranslate2(folder.path):
         require_ctranslate2()
     load = partial(_load, folder, precision, max_rows)
+    if is_seq2seq(folder):
+        return Seq2Seq(load, folder)
     return Prompted(load, folder.tokenizer, Prompts.load(folder.path), folder.max_length)
 
 
@@ -26,6 +30,8 @@ def _load(folder: ModelFolder, precision: Precision, max_rows: int | None) -> De
     import torch
 
     weights = folder.weights[0].parent  # fetched here, so that replicas do not race for them
+    if is_ctranslate2(weights) and is_seq2seq(folder):
+        return Seq2SeqCTranslate2(weights, Conventions.of(folder), precision, max_rows)
     if is_ctranslate2(weights):
         return CTranslate2(weights, precision, max_rows)
     load = partial(load_on, folder.name, precision, max_rows)
@@ -39,8 +45,13 @@ def load_on(model: str, precision: Precision, max_rows: int | None, device_name:
         import torch
 
         from llmmt.decode.causal import causal_decoder
+        from llmmt.decode.seq2seq_engine import Seq2SeqEngine
         from llmmt.models.loading import load_causal_lm
+        from llmmt.models.seq2seq import load_seq2seq
 
-        device = torch.device(device_name)
-        loaded = load_causal_lm(ModelFolder(model), compute_dtype(precision, device), device)
-    return causal_decoder(loaded, max_rows)
+        folder, device = ModelFolder(model), torch.device(device_name)
+        dtype = compute_dtype(precision, device)
+        if is_seq2seq(folder):
+            loaded = load_seq2seq(folder, dtype, device)
+            return Seq2SeqEngine(loaded, Conventions.of(folder), max_rows)
+        return causal_decoder(load_causal_lm(folder, dtype, device), max_rows)

@@ -1,0 +1,63 @@
+"""Running an encoder-decoder's CTranslate2 export."""
+
+import json
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from llmmt.corpus.pairs import batched
+from llmmt.decode.ct2 import open_ctranslate2
+from llmmt.decode.search import Request, Search, Tick, cut, fixed_batches
+from llmmt.decode.seq2seq import Conventions
+from llmmt.runtime.devices import Precision
+from llmmt.runtime.errors import LlmmtError
+
+
+class Seq2SeqCTranslate2:
+    """A `Decoder`, with a replica on each GPU if there are any."""
+
+    def __init__(
+        self, folder: Path, conventions: Conventions, precision: Precision, max_rows: int | None
+    ) -> None:
+        from ctranslate2 import Translator
+
+        self.translator = open_ctranslate2(Translator, folder, precision)
+        self._conventions, self._max_rows = conventions, max_rows or 256
+        # One shared vocabulary, or the source's and then the target's.
+        tables = [
+            json.loads(file.read_bytes()) for file in sorted(folder.glob("*_vocabulary.json"))
+        ]
+        self.source_tokens, self.target_tokens = tables[0], tables[-1]
+        self._target_ids = {token: id_ for id_, token in enumerate(self.target_tokens)}
+
+    def decode(
+        self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: Tick
+    ) -> list[list[list[int]]]:
+        if search.samples:
+            raise LlmmtError("CTranslate2 cannot sample as --mbr does. Use the original model.")
+        outputs: list[list[list[int]]] = [[] for _ in requests]
+        batches = fixed_batches(requests, search, self._max_rows)
+        for together in batched(batches, self.translator.num_translators):
+            started = [self._start([requests[i] for i in batch], search) for batch in together]
+            for index, result in zip(chain(*together), chain(*started), strict=True):
+                ids = [self._target_ids[token] for token in result.result().hypotheses[0]]
+                outputs[index] = [cut(ids, requests[index].limit, stops)]
+                tick(1)
+        return outputs
+
+    def _start(self, batch: list[Request], search: Search) -> list[Any]:
+        forced, source, target = self._conventions.forced, self.source_tokens, self.target_tokens
+        openings = [[target[id_] for id_ in request.prompt[:forced]] for request in batch]
+        return self.translator.translate_batch(
+            [[source[id_] for id_ in request.prompt[forced:]] for request in batch],
+            target_prefix=openings if forced else None,
+            asynchronous=True,
+            beam_size=search.beam,
+            length_penalty=search.length_penalty,
+            suppress_sequences=[[target[id_]] for id_ in self._conventions.banned],
+            max_input_length=0,
+            min_decoding_length=0,
+            max_decoding_length=max(request.limit for request in batch),
+            return_end_token=True,
+        )

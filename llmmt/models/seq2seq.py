@@ -1,0 +1,41 @@
+"""Loading translation models of the Marian, NLLB and fairseq kinds, and where those differ."""
+
+import math
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForSeq2SeqLM
+
+from llmmt.models.folders import ModelFolder
+from llmmt.models.loading import load_whole
+
+
+def load_seq2seq(folder: ModelFolder, dtype: torch.dtype, device: torch.device) -> Any:
+    config = AutoConfig.from_pretrained(folder.path, trust_remote_code=False)
+    return load_whole(AutoModelForSeq2SeqLM, folder, config, dtype).to(device)
+
+
+def normalises_first(model: Any) -> bool:
+    return model.config.model_type == "m2m_100"
+
+
+def embedding_scale(model: Any) -> float:
+    return math.sqrt(model.config.d_model) if model.config.scale_embedding else 1.0
+
+
+def position_table(model: Any) -> torch.Tensor:
+    """Row 0 belongs to the first token."""
+    config, positions = model.config, model.model.decoder.embed_positions
+    if config.model_type == "marian":
+        return positions.weight
+    first = config.pad_token_id + 1  # fairseq counts on from the padding id
+    table = positions.get_embedding(first + config.max_position_embeddings, config.d_model, None)
+    return table[first:].to(model.device, model.dtype)
+
+
+def output_layer(model: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """Its weight and its bias."""
+    if model.config.model_type == "fsmt":
+        return model.model.decoder.output_projection.weight, None
+    bias = getattr(model, "final_logits_bias", None)
+    return model.lm_head.weight, bias[0] if bias is not None and bias.any() else None

@@ -1,0 +1,100 @@
+"""The rows that an encoder-decoder is pretrained on."""
+
+import math
+import shutil
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from llmmt.corpus.lines import sentence_blocks
+from llmmt.corpus.pairs import batched
+from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.progress import progress, say
+from llmmt.tokens.artificial import ArtificialRows, Floats
+from llmmt.tokens.joint import MOST_SENTENCES, JointVocabulary
+from llmmt.tokens.lessons import Rows, StoredRows
+from llmmt.tokens.sequences import BLOCK, Ints, Sequences, id_dtype
+
+_MOST_DEV_ROWS = 256
+
+
+class Material(NamedTuple):
+    train: Rows
+    dev: Rows
+    counts: Ints
+    """Of each id. For artificial rows they are the expected counts."""
+    mean_length: float
+    longest: int
+
+
+class Tokenized(NamedTuple):
+    counts: Ints
+    too_long: int
+
+
+def artificial_material(chances: Floats, length: int, tokens: int, seed: int) -> Material:
+    count = math.ceil(tokens / length)
+    train = ArtificialRows(chances, length, count, seed)
+    dev = ArtificialRows(chances, length, min(count, _MOST_DEV_ROWS), seed, first=count)
+    return Material(train, dev, np.rint(chances * count * length).astype(np.int64), length, length)
+
+
+def text_material(folder: Path, counts: Ints) -> Material:
+    sentences = Sequences.open(folder / "rows", id_dtype(len(counts)))
+    lengths = sentences.lengths
+    order = np.random.default_rng(0).permutation(len(lengths))
+    dev, train = np.split(order, [min(_MOST_DEV_ROWS, len(order) // 20)])
+    rows = StoredRows(sentences, train), StoredRows(sentences, dev)
+    return Material(*rows, counts, float(lengths.mean()), int(lengths.max()))
+
+
+def tokenize_texts(
+    texts: list[Path], vocabulary: Path | int, tokens: int, limit: int, folder: Path
+) -> Tokenized:
+    """Write the first `tokens` of the texts, in equal shares. `vocabulary` may be a size."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    if isinstance(vocabulary, Path):
+        joint = JointVocabulary.open(vocabulary)
+    else:
+        samples = (islice(_sentences(text), MOST_SENTENCES // len(texts)) for text in texts)
+        joint = JointVocabulary.learn(chain(*samples), vocabulary)
+    counts, too_long = np.zeros(len(joint), np.int64), 0
+    share = math.ceil(tokens / len(texts))
+    if len(texts) > 1:  # the shorter text decides, so that the halves stay equal
+        share = min(sum(len(b.ids) for b, _ in _blocks(t, joint, share, limit)) for t in texts)
+    for text in texts:
+        for block, skipped in _blocks(text, joint, share, limit):
+            block.append_to(folder / "rows")
+            counts += joint.count(block)
+            too_long += skipped
+    if counts.sum() < tokens:
+        say(f"nmt pretrain: the text gives only {counts.sum():,} of the {tokens:,} tokens")
+    return Tokenized(counts, too_long)
+
+
+def _sentences(text: Path) -> Iterator[str]:
+    return filter(None, chain.from_iterable(sentence_blocks(text, "utf-8")))
+
+
+def _blocks(
+    text: Path, vocabulary: JointVocabulary, tokens: int, limit: int
+) -> Iterator[tuple[Sequences, int]]:
+    """Sentences until they hold `tokens`, and how many were too long."""
+    taken = 0
+    with progress(f"tokenizing {text.name}", tokens, "tokens") as bar:
+        for lines in batched(_sentences(text), BLOCK):
+            block = vocabulary.encode(lines)
+            lengths = block.lengths * (block.lengths <= limit)
+            wanted = taken + np.cumsum(lengths) - lengths < tokens
+            kept = block.take(np.flatnonzero(wanted & (lengths > 0)), block.starts())
+            yield kept, int((wanted & (block.lengths > limit)).sum())
+            taken += len(kept.ids)
+            bar.update(len(kept.ids))
+            if taken >= tokens:
+                return
+    if not taken:
+        raise LlmmtError(f"{text} has no sentence of {limit:,} tokens or fewer. Check the file.")
