@@ -67,6 +67,7 @@ class Passes:
     def widen(self, slots: int, length: int) -> None:
         self.cache.widen(slots, length)
         self._forget_steps()
+        torch.cuda.empty_cache()  # the old layers, which could not be freed during a recording
 
     def open_with(self, opening: list[int]) -> None:
         """Compute the tokens that start every prompt, once."""

@@ -78,7 +78,7 @@ def _from_sentencepiece(definition: Path) -> Any:
     spec, kinds = proto.normalizer_spec, ModelProto.SentencePiece
     portable = tokenizers.Tokenizer(_piece_model(proto))
 
-    steps = []
+    steps: list[Any] = []
     if spec.precompiled_charsmap:
         steps.append(normalizers.Precompiled(spec.precompiled_charsmap))
     if spec.remove_extra_whitespaces:

@@ -14,6 +14,7 @@ from llmmt.corpus.pairs import Encoding, batched
 from llmmt.decode.backend import Backend, Task
 from llmmt.decode.streams import ResumableFile, Tally, as_bytes, as_they_come
 from llmmt.models.folders import ModelFolder
+from llmmt.runtime.devices import default_device
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
@@ -30,7 +31,7 @@ from llmmt.stages.translator import (
 
 __all__ = ["TranslateJob", "TranslateSettings", "Translator", "translate", "translate_all"]
 
-_BLOCK_ROWS = 16384
+_BLOCK_ROWS = {"cpu": 1024, "cuda": 16384}
 """Lines are sorted, translated and saved in blocks that take this many rows of the batch."""
 
 
@@ -142,7 +143,7 @@ def _check_file(source: Path, encoding: str, backend: Backend, task: Task) -> in
 
 
 def _block_lines(task: Task) -> int:
-    return max(1, _BLOCK_ROWS // task.search.width)
+    return max(1, _BLOCK_ROWS[default_device().type] // task.search.width)
 
 
 def _warn(tally: Tally) -> None:

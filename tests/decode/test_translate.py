@@ -148,7 +148,7 @@ def test_an_interrupted_file_resumes(tuned, source_file, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return translate_lines(backend, task, job, block, tick)
 
-    monkeypatch.setattr(stage, "_BLOCK_ROWS", 3)
+    monkeypatch.setattr(stage, "_block_lines", lambda task: 3)
     monkeypatch.setattr(stage, "translate_lines", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         run(out=tmp_path / "out")
