@@ -33,6 +33,8 @@ class CometFolder:
             raise LlmmtError(f"{error} BLEU and chrF need no model: --metrics bleu,chrf.") from None
         if not (path / _HPARAMS).exists():
             raise LlmmtError(f"{self.name} is not a COMET model: {path} has no {_HPARAMS}.")
+        if named.is_dir():
+            require_file(path / _CHECKPOINT)
         return path
 
     @cached_property

@@ -78,9 +78,11 @@ class EncoderFolder:
 
     @cached_property
     def weights(self) -> list[Path]:
-        for pattern in ("*.safetensors", "*pytorch_model*.bin"):
-            if files := sorted(fetch(self.name, [pattern]).rglob(pattern)):
-                return files
+        for main in ("*.safetensors", "*pytorch_model*.bin"):
+            patterns = [main, "*/pytorch_model.bin"]  # a later module may have only the older form
+            folder = fetch(self.name, patterns)
+            if any(folder.rglob(main)):
+                return sorted({file for pattern in patterns for file in folder.rglob(pattern)})
         raise LlmmtError(f"{self.name} has no weights (*.safetensors or *.bin). Copy it again.")
 
     @property

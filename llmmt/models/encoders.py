@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any, Protocol
+from zipfile import is_zipfile
 
 import torch
 from safetensors import SafetensorError
@@ -37,13 +38,13 @@ def read_tensors(file: Path) -> dict[str, Any]:
     try:
         if file.suffix == ".safetensors":
             return load_file(file)
-        return torch.load(file, map_location="cpu", weights_only=True, mmap=True)
+        return torch.load(file, map_location="cpu", weights_only=True, mmap=is_zipfile(file))
     except UnpicklingError:
         raise LlmmtError(
             f"{file} holds more than tensors, and loading it could run code. "
             "If you trust it, save it again with only its tensors."
         ) from None
-    except (RuntimeError, SafetensorError, OSError):
+    except (RuntimeError, SafetensorError, OSError, EOFError):
         raise LlmmtError(f"{file} is damaged, or is not a weights file. Copy it again.") from None
 
 
@@ -51,7 +52,12 @@ def _load_bert(
     folder: EncoderFolder, head: Head, dtype: torch.dtype, device: torch.device
 ) -> SentenceEncoder:
     files = [file for file in folder.weights if file.parent == folder.path]
-    tensors = {name: tensor for file in files for name, tensor in read_tensors(file).items()}
+    tensors = {
+        # The first BERTs' names for a norm's parameters.
+        name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias"): tensor
+        for file in files
+        for name, tensor in read_tensors(file).items()
+    }
     prefix = next((name.removesuffix(_WORDS) for name in tensors if name.endswith(_WORDS)), "")
     bert = Bert(folder.config, Weights(tensors, device, dtype), prefix)
     dense: Affine | None = None

@@ -123,6 +123,15 @@ def test_a_renamed_lealla_is_known_by_its_shape_and_other_poolings_are_not_guess
     assert not EncoderFolder(str(folder)).is_lealla_large
 
 
+def test_weights_in_the_oldest_form_load(lealla, tmp_path, texts):
+    folder = shutil.copytree(lealla, tmp_path / "LEALLA-large")
+    tensors = load_file(lealla / "model.safetensors")
+    old = {f"bert.{k}".replace("Norm.weight", "Norm.gamma"): v for k, v in tensors.items()}
+    torch.save(old, folder / "pytorch_model.bin", _use_new_zipfile_serialization=False)
+    (folder / "model.safetensors").unlink()
+    assert torch.allclose(vectors(folder, texts), vectors(lealla, texts), atol=1e-6)
+
+
 def test_a_missing_pooler_is_refused(lealla, tmp_path, texts):
     folder = shutil.copytree(lealla, tmp_path / "LEALLA-large")
     tensors = load_file(lealla / "model.safetensors")

@@ -145,6 +145,12 @@ def test_the_missing_second_environment_is_found_by_check(models, monkeypatch, t
         ScoreSettings(comet_model=str(models / "referenceless")).check()
 
 
+def test_a_missing_checkpoint_is_found_by_check(copy):
+    (copy / "checkpoints/model.ckpt").unlink()
+    with pytest.raises(LlmmtError, match="no such file"):
+        ScoreSettings(comet_model=str(copy)).check()
+
+
 def test_comet_utility_is_the_mean_against_the_other_candidates(models, encoded_texts):
     name, candidates = str(models / "sparsemax"), [*REFERENCES[:3], REFERENCES[0]]
     (found,) = mbr_utility("comet", name)(SOURCES[:1], [candidates])
