@@ -12,6 +12,8 @@ _HOMES = {
     "pack": "stages.pack",
     "pack_text": "stages.pack",
     "exclude": "stages.exclude",
+    "side": "stages.side",
+    "init": "recipe.starter",
     "plan": "stages.plan",
     "pretrain": "stages.pretrain",
     "sft": "stages.sft",

@@ -2,6 +2,8 @@ import os
 
 # Tiny models gain nothing from threads, and lose a great deal when a core is busy.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# No test may reach a data set's real address; those that download start a server of their own.
+os.environ["LLMMT_DATA_MIRROR"] = "http://127.0.0.1:9"
 
 import pytest
 from hypothesis import settings

@@ -20,6 +20,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "run": Command("llmmt:run", "run a recipe's stages and compare its systems"),
+    "init": Command("llmmt:init", "write a starter recipe for your corpus and model"),
     "data cat": Command("llmmt.stages.cat:cat", "print a corpus as source, tab, target", None),
     "data list": Command(
         "llmmt.stages.data:list_sets", "list the public data sets", "llmmt.stages.data:set_table"
@@ -29,6 +30,7 @@ COMMANDS = {
     ),
     "data gather": Command("llmmt:gather", "join and sample corpora into one file"),
     "data exclude": Command("llmmt:exclude", "remove the pairs that overlap held-out sets"),
+    "data side": Command("llmmt:side", "write one side of a corpus as monolingual text"),
     "filter": Command("llmmt:filter", "keep the pairs whose sides are alike in meaning"),
     "scratch": Command("llmmt:scratch", "make a small untrained model for a corpus"),
     "pack": Command("llmmt:pack", "turn pairs into rows of tokens for pretraining"),

@@ -1,5 +1,6 @@
 """The fast path. It changes how blocks run, never what is saved."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,7 +22,9 @@ def blocks_of(model: nn.Module) -> list[nn.Module]:
 def recompute_blocks(model: PreTrainedModel, count: int) -> None:
     """Drop the activations of the first `count` blocks, and compute them again going backward."""
     if count:
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        # Its newer name is not in transformers 5.17.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            model.gradient_checkpointing_enable({"use_reentrant": False})
         for block in blocks_of(model)[count:]:
             block.gradient_checkpointing = False  # type: ignore[assignment]
 

@@ -19,7 +19,7 @@ CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 
 
-ModelName = Annotated[str, BeforeValidator(str)]
+ModelName = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, Path) else x)]
 """A setting that names a model: a hub name, or a folder as text or as a `Path`."""
 
 

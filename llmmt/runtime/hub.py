@@ -6,6 +6,13 @@ from pathlib import Path
 from llmmt.runtime.errors import LlmmtError
 
 
+def _is_cached(model: str, patterns: Sequence[str]) -> bool:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    snapshots = Path(HF_HUB_CACHE) / f"models--{model.replace('/', '--')}" / "snapshots"
+    return all(any(snapshots.glob(f"*/{pattern}")) for pattern in patterns)
+
+
 def fetch(model: str, patterns: Sequence[str]) -> Path:
     """The folder `model`, or a copy of the files of that hub repository that match `patterns`."""
     local = Path(model).expanduser()
@@ -18,9 +25,9 @@ def fetch(model: str, patterns: Sequence[str]) -> Path:
     from huggingface_hub.errors import HFValidationError
     from huggingface_hub.utils.tqdm import disable_progress_bars, enable_progress_bars
 
-    # Only weights take long enough to deserve a bar.
+    # Only weights that are not here yet take long enough to deserve a bar.
     heavy = any(pattern.endswith((".safetensors", ".bin", ".ckpt")) for pattern in patterns)
-    enable_progress_bars() if heavy else disable_progress_bars()
+    enable_progress_bars() if heavy and not _is_cached(model, patterns) else disable_progress_bars()
     try:
         other_runtimes = ["onnx/*", "openvino/*", "original/*", "consolidated*"]
         return Path(

@@ -37,6 +37,8 @@ class Manifest(BaseModel):
     """Counts and figures. What is too bulky to print stands under `details`."""
     content: str | None = None
     """The output's own fingerprint, where it is a single file that a user might edit."""
+    entries: list[str] = []
+    """What a folder held when it was finished. Anything more is the user's."""
     versions: dict[str, str] = Field(default_factory=library_versions)
 
     @classmethod

@@ -1,7 +1,7 @@
 """Outputs that are whole or absent: written aside, then renamed into place with a manifest."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +28,22 @@ class OutputJob(Settings):
 
     def output(self) -> "Output":
         raise NotImplementedError
+
+
+def _visible(folder: Path) -> set[str]:
+    return {entry.name for entry in folder.iterdir()} - {".DS_Store"}
+
+
+def setting_changes(job: Settings, earlier: Manifest, inputs: Collection[str]) -> list[str]:
+    """In words. Settings that name `inputs` count by their files' contents, and not here."""
+    ignored, now = {*job.fields_marked(Role.INCIDENTAL), *inputs}, job.model_dump(mode="json")
+    found = []
+    for name, field in type(job).model_fields.items():
+        # A setting that is newer than the manifest counts as having had its default.
+        default: Any = None if field.is_required() else to_jsonable_python(field.default)
+        if name not in ignored and (before := earlier.settings.get(name, default)) != now[name]:
+            found.append(f"{name} was {before!r} and is now {now[name]!r}")
+    return found
 
 
 @dataclass
@@ -80,16 +96,7 @@ class Output:
             for name in sorted(earlier.inputs.keys() | self.wanted.inputs.keys())
             if earlier.inputs.get(name) != self.wanted.inputs.get(name)
         ]
-        ignored = {*self.job.fields_marked(Role.INCIDENTAL), *self.inputs}
-        for name, field in type(self.job).model_fields.items():
-            if name in ignored:
-                continue
-            now = self.wanted.settings[name]
-            # A setting that is newer than the manifest counts as having had its default.
-            default: Any = None if field.is_required() else to_jsonable_python(field.default)
-            if (before := earlier.settings.get(name, default)) != now:
-                found.append(f"{name} was {before!r} and is now {now!r}")
-        return found
+        return found + setting_changes(self.job, earlier, self.inputs)
 
     def existing(self) -> Manifest | None:
         """The manifest of what this stage left here earlier. Anything else here is refused."""
@@ -121,6 +128,11 @@ class Output:
         if changes := self.changes(earlier):
             if self.precious:
                 self._refuse_unless_overwriting(self.job.out, changes)
+            if not self.is_file and (added := _visible(self.path) - {*earlier.entries, MANIFEST}):
+                raise LlmmtError(
+                    f"{self.job.out} must be made anew ({'; '.join(changes)}), but {min(added)} "
+                    "was added to it and would be lost. Move that, or choose another --out."
+                )
             return None
         say(f"{self.stage}: {self.job.out} is up to date")
         return earlier
@@ -176,6 +188,7 @@ class Output:
             draft.path.replace(self.path)
             draft.manifest.write(self.manifest_path)
             return
+        draft.manifest.entries = sorted(_visible(draft.path) - {MANIFEST})
         draft.manifest.write(draft.path / MANIFEST)
         if self.path.exists():
             self.path.rename(self.work / "replaced")

@@ -1,7 +1,7 @@
 """Progress and notices. They go to standard error, which leaves standard output to results."""
 
 import sys
-from typing import Any, NoReturn, TextIO, cast
+from typing import Any, TextIO, cast
 
 from tqdm import tqdm
 
@@ -26,7 +26,7 @@ class _LogFile:
             _log(text.strip())
 
 
-def progress(title: str, total: int | None, unit: str, **options: Any) -> "tqdm[NoReturn]":
+def progress(title: str, total: int | None, unit: str, **options: Any) -> "tqdm[Any]":
     """A bar that shows only once work has taken a second, and is sparing in a log file."""
     interactive = sys.stderr.isatty()
     return tqdm(

@@ -15,6 +15,13 @@ from llmmt.runtime.ranks import Ranks
 T = TypeVar("T")
 
 
+def lost_contact(error: RuntimeError) -> LlmmtError:
+    return LlmmtError(
+        f"Contact with another rank was lost ({str(error).splitlines()[0][:200]}). "
+        "What was saved is intact: run the same command to go on."
+    )
+
+
 class Team:
     """Without a launcher it is a team of one, and torch is not imported."""
 
@@ -30,7 +37,11 @@ class Team:
         import torch.distributed as dist
 
         values = [value] * self.count
-        dist.all_gather_object(values, value, group=self._group)
+        try:
+            dist.all_gather_object(values, value, group=self._group)
+        except RuntimeError as error:  # all that gloo raises
+            raise lost_contact(error) from None
+        values[self.rank] = value  # the very object, not a copy
         return values
 
     def on_main(self, work: Callable[[], T]) -> T:

@@ -64,6 +64,7 @@ def _check_size(text: str | bytes, name: str) -> None:
                 opened.append((event.anchor, values))
             values += 1
         if values > MAX_VALUES or len(opened) > MAX_DEPTH:
+            assert event.start_mark
             raise LlmmtError(
                 f"{name}, line {event.start_mark.line + 1}: it nests deeper than {MAX_DEPTH} "
                 f"levels, or expands to more than {MAX_VALUES:,} values. Write it out plainly."

@@ -15,13 +15,13 @@ from llmmt.corpus.pairs import Corpus, CorpusInput, Pair, batched, split_commas,
 from llmmt.metrics import band as bands
 from llmmt.metrics.band import PAPER_BAND, Band
 from llmmt.metrics.similarity import Cosines, Similarity
-from llmmt.metrics.team import Team
 from llmmt.models.encoder_folders import LEALLA, EncoderFolder, EncoderPrecision, Pooling
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Draft, Output, OutputJob
 from llmmt.runtime.progress import progress, say
 from llmmt.runtime.settings import Role, Settings, stage
+from llmmt.runtime.team import Team, join_team
 
 Verdicts = NDArray[np.uint8]
 _VERDICTS = ("kept", *RULES, "below_min", "above_max")
@@ -85,47 +85,29 @@ def filter(job: FilterJob) -> Manifest:
     """Keep the pairs that pass the rules and whose sides' cosine lies in [min, max)."""
     job.open_corpus().sample()
     job.check()
-    team = Team()
-    with team.joined():
-        if team.ranks.is_main:
-            return team.announce(_lead(job, team))
-        _follow(job, team)
-        return team.listen()
-
-
-def _lead(job: FilterJob, team: Team) -> Manifest:
     corpus, output, folder = job.open_corpus(), job.output(), job.encoder_folder()
-    if finished := output.finished():
-        team.announce(None)
+    team = join_team()
+    if finished := team.on_main(output.finished):
         return finished
     _require_free(job)
-    count = corpus.check()
-    with output.writing() as draft:
-        verdicts = judge(corpus, job.rules, draft.work)
+    count = team.on_main(corpus.check)
+    with team.writing(output) as draft:
+        verdicts = team.on_main(lambda: judge(corpus, job.rules, draft.work))
         if verdicts.all():
             raise LlmmtError(
                 f"The rules keep nothing: {_counts(verdicts)}. Check --langs and --rules."
             )
-        results: dict[str, Any] = {}
         cosines, band = np.full(len(verdicts), np.nan, np.float32), None
         if folder:
             similarity = Similarity(folder, job.precision)
-            band = _choose_band(job, folder, verdicts == 0, similarity)
-            cosines = _cosines(job, team, team.announce(verdicts == 0), similarity)
+            band = team.on_main(lambda: _choose_band(job, folder, verdicts == 0, similarity))
+            cosines = _cosines(job, team, verdicts == 0, similarity)
             _apply_band(band, cosines, verdicts)
-            results = {"min": band.min, "max": band.max}
-        else:
-            team.announce(None)
-        results |= _write(job, corpus, draft, verdicts, cosines, band)
+        details = team.on_main(lambda: _write(job, corpus, draft, verdicts, cosines, band))
         read = {"read": count.pairs + count.empty, "empty_side": count.empty}
-        draft.manifest.results = read | _counts(verdicts) | results
+        bounds = band._asdict() if band else {}
+        draft.manifest.results = read | _counts(verdicts) | bounds | details
     return draft.manifest
-
-
-def _follow(job: FilterJob, team: Team) -> None:
-    wanted = team.listen()
-    if wanted is not None and (folder := job.encoder_folder()):
-        _cosines(job, team, wanted, Similarity(folder, job.precision))
 
 
 def _require_free(job: FilterJob) -> None:
@@ -179,16 +161,16 @@ def _cosines(
     job: FilterJob, team: Team, wanted: NDArray[np.bool_], similarity: Similarity
 ) -> Cosines:
     """Every rank reads the corpus, and embeds every n-th shard of it."""
-    cosines, ranks = np.zeros(len(wanted), np.float32), team.ranks
+    mine: dict[int, Cosines] = {}
     with progress("embedding", len(wanted), "pairs", unit_scale=True) as bar:
         for number, shard in enumerate(batched(job.open_corpus().pairs(), job.shard_size)):
-            if number % ranks.count == ranks.rank:
+            if number % team.count == team.rank:
                 place = slice(number * job.shard_size, (number + 1) * job.shard_size)
-                cosines[place] = similarity.cosines(shard, wanted[place], bar.update)
+                mine[number] = similarity.cosines(shard, wanted[place], bar.update)
             else:
                 bar.update(len(shard))
-    team.add_up(cosines)
-    return cosines
+    shards = {number: found for share in team.gather(mine) for number, found in share.items()}
+    return np.concatenate([shards[number] for number in range(len(shards))])
 
 
 def _apply_band(band: Band, cosines: Cosines, verdicts: Verdicts) -> None:

@@ -4,6 +4,7 @@ import json
 import random
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveInt
@@ -15,13 +16,13 @@ from llmmt.corpus.spec import CorpusSpec
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
-from llmmt.runtime.progress import progress
+from llmmt.runtime.progress import progress, say
 from llmmt.runtime.settings import Role, Settings, stage
 
 
 class Part(CorpusSpec):
     sample: PositiveInt | None = None
-    """Take this many of its pairs, at random."""
+    """Take this many of its pairs at random, or all if it has no more."""
     langs: LangsField | None = None
     """The direction to read it in, if that is the other one. Its pairs are then turned round."""
 
@@ -35,10 +36,21 @@ def _from_json(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) and value.startswith("{") else value
 
 
+PartField = Annotated[Part, BeforeValidator(_from_json)]
+
+
+def part_inputs(opened: Iterable[tuple[Part, Corpus]]) -> dict[str, tuple[Path, ...]]:
+    """For an `Output`: each part counts by its contents and its options, not by its name."""
+    inputs = {}
+    for number, (part, corpus) in enumerate(opened, 1):
+        options = part.model_dump_json(exclude={"corpus"}, exclude_defaults=True)
+        inputs[f"part {number} {options}".removesuffix(" {}")] = corpus.files
+    return inputs
+
+
 class GatherSettings(Settings):
-    # Incidental only as a whole: `output` compares each part's contents and options, not its name.
     parts: Annotated[
-        list[Annotated[Part, BeforeValidator(_from_json)]],
+        list[PartField],
         Field(min_length=1),
         Role.POSITIONAL,
         Role.INCIDENTAL,
@@ -60,10 +72,7 @@ class GatherJob(GatherSettings, OutputJob):
         return [part.open(part.direction(self.langs)) for part in self.parts]
 
     def output(self) -> Output:
-        inputs = {}
-        for number, (part, corpus) in enumerate(zip(self.parts, self.corpora(), strict=True), 1):
-            options = part.model_dump_json(exclude={"corpus"}, exclude_defaults=True)
-            inputs[f"part {number} {options}".removesuffix(" {}")] = corpus.files
+        inputs = part_inputs(zip(self.parts, self.corpora(), strict=True))
         return Output("data gather", self, inputs, is_file=True)
 
 
@@ -79,12 +88,10 @@ def gather(job: GatherJob) -> Manifest:
         count, pairs = corpus.check(), corpus.pairs()
         if part.sample:
             if part.sample > count.pairs:
-                raise LlmmtError(
-                    f"{part} has {count.pairs:,} pairs, too few for a sample of {part.sample:,}."
-                )
+                say(f"{part} has fewer than {part.sample:,} pairs; taking all {count.pairs:,}")
             pairs = _sample(pairs, count.pairs, part.sample, random.Random(f"{job.seed} {number}"))
         streams.append(pairs if corpus.langs == job.langs else (x.reversed for x in pairs))
-        taken.append(part.sample or count.pairs)
+        taken.append(min(part.sample or count.pairs, count.pairs))
         empty += count.empty
     with output.writing() as draft:
         with progress("gathering", sum(taken), "pairs", iterable=chain(*streams)) as bar:

@@ -39,6 +39,11 @@ class PackSettings(RowSettings):
     separator: Escaped = "\n"
     """The text between a sentence and its translation."""
 
+    def unpaired(self) -> dict[str, Any]:
+        """The defaults of the settings that Mono has no use for."""
+        own = PackSettings.model_fields.keys() - RowSettings.model_fields.keys() - {"layout"}
+        return {name: PackSettings.model_fields[name].default for name in own}
+
 
 class RowJob(RowSettings, OutputJob):
     tokenizer: ModelName
@@ -46,6 +51,12 @@ class RowJob(RowSettings, OutputJob):
 
 
 class PackJob(PackSettings, CorpusInput, RowJob):
+    def open_layout(self) -> Layout:
+        return Layout(self.layout or str(self.langs), self.langs, self.separator)
+
+    def check(self) -> None:
+        self.open_layout()
+
     def output(self) -> Output:
         corpus, tokenizer = self.open_corpus(), load_tokenizer(self.tokenizer)
         return Output("pack", self, {"corpus": corpus.files, "tokenizer": [tokenizer.definition]})
@@ -65,7 +76,7 @@ class PackTextJob(RowJob):
 @stage(PackJob)
 def pack(job: PackJob) -> Manifest:
     """Shuffle a corpus, lay its pairs out as text, and cut the tokens into rows."""
-    layout = Layout(job.layout or str(job.langs), job.langs, job.separator)
+    layout = job.open_layout()
     corpus, output = job.open_corpus(), job.output()
     if finished := output.finished():
         return finished

@@ -71,7 +71,7 @@ def plan(job: PlanJob) -> Forecast:
         hardware = Hardware.at_hand(join_team()).times(job.gpus)
     shape = shape_of(folder, job.lora() if job.method == "lora" else None)
     planner = Planner(shape, work, hardware, job)
-    chosen = planner.choose()
+    chosen = planner.choose(trust_overrides=job.measure)
     tokens = job.tokens or (int(rows.lengths.sum()) if rows else None)
     # Two checkpoints and a third being written; the result, and the copy that it is made from.
     disk = shape.trainable * (3 * 12 + 2 * planner.value_bytes)

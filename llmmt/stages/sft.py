@@ -33,7 +33,7 @@ _SHOWN_SAMPLES = 3
 def sft(job: SftJob) -> Manifest:
     """Fine-tune a model to translate. The best update on the dev set is the result."""
     job.check()
-    job, folder = job.with_rate(), ModelFolder(job.model)
+    folder = ModelFolder(job.model)
     corpora = job.corpora()
     corpora[0][0].sample()
     folder.check_tokenizer_fits()

@@ -18,6 +18,7 @@ from llmmt.train.settings import Schedule, Share, TrainSettings
 if TYPE_CHECKING:
     from llmmt.models.lora import Lora
 
+RATES = {"lora": 2e-4, "full": 3e-5}
 Direction = Annotated[str, BeforeValidator(lambda text: str(Langs.parse(str(text))))]
 FilesByDirection = Annotated[
     dict[Direction, Path], BeforeValidator(split_assignments), Role.INCIDENTAL
@@ -78,9 +79,11 @@ class SftSettings(TrainSettings, LoraSettings):
         if self.scoring:
             self.scoring.check()
 
-    def with_rate(self) -> Self:
-        rate = self.learning_rate or (2e-4 if self.method == "lora" else 3e-5)
-        return self.model_copy(update={"learning_rate": rate})
+    @model_validator(mode="after")
+    def _rate_follows_the_method(self) -> Self:
+        # Set past pydantic, so that it still counts as unset if the method is changed later.
+        vars(self)["learning_rate"] = self.learning_rate or RATES[self.method]
+        return self
 
 
 class SftJob(SftSettings, CorpusInput, OutputJob):

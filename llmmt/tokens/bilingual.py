@@ -134,7 +134,7 @@ class NllbPieces:
         self._backend.no_padding()
         self._backend.encode_special_tokens = True
         ids = self._backend.get_vocab()
-        self.source_tokens = self.target_tokens = sorted(ids, key=ids.get)
+        self.source_tokens = self.target_tokens = sorted(ids, key=ids.__getitem__)
         self.end_id = ids["</s>"]
         added = self._backend.get_added_tokens_decoder().items()
         self._codes = {token.content: id_ for id_, token in added if token.content[3:4] == "_"}

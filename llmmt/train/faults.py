@@ -9,6 +9,7 @@ import torch
 
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.progress import say
+from llmmt.runtime.team import lost_contact
 
 _LOST_PEER = ("Connection closed by peer", "Connection reset by peer", "Broken pipe")
 
@@ -47,7 +48,4 @@ def explained_faults() -> Iterator[None]:
         lost = any(sign in str(error) for sign in _LOST_PEER)
         if not lost and not isinstance(error, torch.distributed.DistError):
             raise
-        raise LlmmtError(
-            f"Contact with another rank was lost ({str(error).splitlines()[0][:200]}). "
-            "Checkpoints are intact: run the same command to go on."
-        ) from None
+        raise lost_contact(error) from None

@@ -63,7 +63,7 @@ class LessonBatches:
         return rows
 
     def _lay_out(self, ids: Ints, lengths: Ints, offsets: Ints, rows: Ints) -> tuple[Ints, Ints]:
-        """Planes of ids, positions and pair numbers (0 for padding), and each token's flat place."""
+        """Planes of ids, positions and pair numbers (0 for padding), and each id's flat place."""
         filled = np.bincount(rows, lengths).astype(np.int64)
         width = math.ceil(max(2, filled.max()) / self.multiple) * self.multiple
         order = np.argsort(rows, kind="stable")

@@ -88,14 +88,14 @@ class Planner:
         precision = self.settings.precision
         return 2 if precision == "bf16" or (precision == "auto" and self.hardware.has_bf16) else 4
 
-    def choose(self) -> Plan:
+    def choose(self, trust_overrides: bool = True) -> Plan:
         """The fastest plan that fits. What the user has set is taken as it is."""
         if self.settings.fp8 and self.hardware.is_gpu and not self.hardware.card.has_fp8:
             raise LlmmtError(f"{self.hardware.name} has no FP8. Leave --fp8 out.")
         if plan := self._fastest_that_fits():
             return plan
         leanest = min(self._candidates(), key=lambda plan: plan.peak)
-        if self.settings.micro_batch and self.settings.recompute is not None:
+        if trust_overrides and self.settings.micro_batch and self.settings.recompute is not None:
             return leanest  # estimates must not overrule a user who has tried it
         raise LlmmtError(
             f"This job cannot fit: it needs about {leanest.peak / GIB:.1f} GiB on each device at "

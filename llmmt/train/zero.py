@@ -42,6 +42,8 @@ class ZeroEngine:
             )
         except ValueError as error:
             raise LlmmtError(f"DeepSpeed refuses {settings.deepspeed}: {error}") from None
+        if not self._sharded_weights:
+            _make_state_now(optimizer)
 
     def loss(self, batch: dict[str, Tensor]) -> Tensor:
         return self._engine(**batch)
@@ -69,6 +71,18 @@ class ZeroEngine:
             padded = nn.functional.pad(value.flatten(), (0, -value.numel() % self._team.count))
             value = padded.chunk(self._team.count)[self._team.rank]
         set_weight(parameter, value) if slot == "weight" else set_moment(parameter, value, slot)
+
+
+def _make_state_now(optimizer: torch.optim.Optimizer) -> None:
+    """ZeRO-2 links parameters to their moments after the first group's first step.
+
+    AdamW makes a group's moments only at that group's own step, so the others would be missed.
+    """
+    for group in optimizer.param_groups:
+        for shard in group["params"]:
+            step = torch.zeros((), device=shard.device) if group.get("fused") else 0
+            moments = {slot: torch.zeros_like(shard) for slot in ("exp_avg", "exp_avg_sq")}
+            optimizer.state[shard] = {"step": step, **moments}
 
 
 def _start_group_of_one() -> None:

@@ -1,0 +1,114 @@
+"""The steps that get one system's data ready."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from llmmt.corpus.languages import Langs
+from llmmt.corpus.spec import CorpusSpec
+from llmmt.recipe.schema import KEPT, Item, System
+from llmmt.recipe.steps import Steps
+from llmmt.runtime.errors import LlmmtError
+from llmmt.stages.gather import Part
+
+
+def fields_of(item: Item) -> dict[str, Any]:
+    """What a stage that reads one corpus needs to know of it."""
+    return item.model_dump(include={*CorpusSpec.model_fields, "langs"}, exclude_defaults=True)
+
+
+def _as_part(item: Item) -> dict[str, Any]:
+    return item.model_dump(include=set(Part.model_fields), exclude_defaults=True)
+
+
+def langs_of(item: Item) -> Langs:
+    assert item.langs
+    return item.langs
+
+
+@dataclass
+class Corpora:
+    steps: Steps
+    name: str
+    system: System
+    langs: Langs
+    root: Path
+    tests: list[Item]
+    used: list[Item] = field(default_factory=list)
+    """The corpora from outside that this system has asked for."""
+
+    def items(self, role: str) -> list[Item]:
+        """With their languages filled in, and their paths from the root."""
+        found = []
+        for item in getattr(self.system.data, role):
+            if item.is_kept and role != "sft":
+                raise LlmmtError(f"data.{role}: only data.sft can be `{KEPT}`.")
+            placed = item if item.is_kept else item.beside(self.root)
+            found.append(placed.model_copy(update={"langs": item.langs or self.langs}))
+        self.used += [item for item in found if not item.is_kept]
+        return found
+
+    @cached_property
+    def train(self) -> list[Item]:
+        """Each training corpus, filtered and apart from the held-out sets."""
+        cleaned = []
+        for number, item in enumerate(self.items("train"), 1):
+            label = "train" if number == 1 else f"train-{number}"
+            if item.sample:
+                item = self._made(item, self.gathered([item], langs_of(item), f"{label}.sample"))
+            if self.system.filter:
+                name, fields = f"data/{label}.filtered.tsv", fields_of(item)
+                out = self.steps.add("filter", name, self.name, self.system.filter, **fields)
+                item = self._made(item, out)
+            cleaned.append(self.apart(item, self.tests + self.items("dev"), label))
+        return cleaned
+
+    def apart(self, item: Item, held_out: Sequence[Item], label: str, always: bool = False) -> Item:
+        if not held_out:
+            return item
+        policy = "remove" if always else self.system.overlap
+        out = self.steps.add(
+            "exclude",
+            f"data/{label}.tsv" if policy == "remove" else f"data/{label}.overlap.tsv",
+            self.name,
+            held_out=list(map(_as_part, held_out)),
+            overlap=policy,
+            **fields_of(item),
+        )
+        return self._made(item, out) if policy == "remove" else item
+
+    def gathered(self, items: Sequence[Item], langs: Langs, label: str) -> Path:
+        """One plain file of these corpora, facing `langs`."""
+        parts = [_as_part(self._resolved(item)) for item in items]
+        return self.steps.add("gather", f"data/{label}.tsv", self.name, parts=parts, langs=langs)
+
+    def joined(self, items: Sequence[Item], langs: Langs, label: str) -> Item | None:
+        """The corpora of this language pair as one, facing `langs`. One that does is not copied."""
+        mine = [item for item in items if item.langs in (langs, langs.reversed)]
+        if len(mine) == 1 and mine[0].langs == langs and not (mine[0].sample or mine[0].is_kept):
+            return mine[0]
+        return Item(corpus=[self.gathered(mine, langs, label)], langs=langs) if mine else None
+
+    def by_direction(self, role: str) -> dict[Langs, Path]:
+        """One file for each direction that `sft` or `sft_dev` serves."""
+        served: dict[Langs, list[Item]] = {}
+        for item in self.items(role):
+            for langs in item.directions or (langs_of(item), langs_of(item).reversed):
+                if langs in (self.system.directions or [langs]):
+                    served.setdefault(langs, []).append(item)
+        label = role.replace("_", "-")
+        return {d: self.gathered(items, d, f"{label}.{d}.all") for d, items in served.items()}
+
+    def _resolved(self, item: Item) -> Item:
+        if not item.is_kept:
+            return item
+        kept = self.joined(self.train, langs_of(item), f"{KEPT}.{item.langs}")
+        if not kept:
+            raise LlmmtError(f"data.sft is `{KEPT}`, but data.train has no {item.langs} corpus.")
+        return kept.model_copy(update={"sample": item.sample})
+
+    @staticmethod
+    def _made(item: Item, out: Path) -> Item:
+        return Item(corpus=[out], langs=item.langs, weight=item.weight)

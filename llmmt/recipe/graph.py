@@ -1,0 +1,52 @@
+"""A recipe as steps, and the evaluation that ends them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from llmmt.recipe.corpora import Corpora
+from llmmt.recipe.schema import Item, Recipe
+from llmmt.recipe.steps import TRAINING, Steps
+from llmmt.recipe.wiring import Wiring
+from llmmt.stages.evaluate import EvaluateJob
+
+
+@dataclass(frozen=True)
+class Graph:
+    steps: Steps
+    evaluation: EvaluateJob
+    data: list[Item]
+    """Every corpus that comes from outside the run, the test sets aside."""
+    tests: list[Item]
+    texts: list[Path]
+
+
+def build_graph(recipe: Recipe, root: Path, folder: Path, overwrite: bool) -> Graph:
+    """Nothing is read or downloaded."""
+    steps, suite = Steps(folder, overwrite), recipe.tests.beside(root)
+    tests = [
+        Item(**entry.spec.model_dump(exclude={"langs"}), langs=entry.spec.read_as(entry.langs))
+        for entry in suite.entries()
+    ]
+    tests = _distinct(tests)
+    # A set that must be applied for cannot be looked at; the report names it as missing.
+    held_out = [x for x in tests if x.availability(x.langs or recipe.langs).state != "apply"]
+    systems, data, texts = {}, [], []
+    for name, system in recipe.systems.items():
+        corpora = Corpora(steps, name, system, recipe.langs, root, held_out)
+        seeds: list[int | None] = [] if system.kind == "given" else [*system.seeds]
+        for seed in seeds or [None]:
+            run = name if seed is None else f"{name}@{seed}"
+            for langs, path in Wiring(corpora, seed).models().items():
+                key = f"{run}:{langs}" if langs else run
+                systems[key] = {"path": path, "translate": system.translate}
+        data += corpora.used
+        texts += [root / file for file in system.data.replay + system.data.mono_dev]
+    shown = [step.out for step in steps if step.stage_name in ("filter", "exclude", *TRAINING)]
+    fields = {"suite": suite, "system": systems, "baseline": recipe.baseline, "manifests": shown}
+    fields |= {"out": folder / "report", "overwrite": overwrite}
+    evaluation = EvaluateJob.parse(recipe.evaluate.model_dump(exclude_unset=True) | fields)
+    return Graph(steps, evaluation, _distinct(data), tests, list(dict.fromkeys(texts)))
+
+
+def _distinct(items: list[Item]) -> list[Item]:
+    return list({item.model_dump_json(): item for item in items}.values())

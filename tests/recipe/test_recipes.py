@@ -1,0 +1,206 @@
+import json
+import re
+from collections import Counter
+
+import pytest
+
+import llmmt
+from llmmt.corpus.pairs import write_pairs
+from llmmt.recipe.graph import build_graph
+from llmmt.recipe.reading import read_recipe, shipped_recipes
+
+RECIPE = """
+langs: en-ja
+data: {train: train.tsv, dev: dev.tsv, sft: {corpus: kept, sample: 30}, sft_dev: dev.tsv}
+tests: {toy: test.tsv}
+filter: {encoder: none}
+scratch: {vocabulary: 400, width: 16, layers: 1, heads: 2}
+pack: {length: 32}
+pretrain: {max_steps: 2, batch_size: 4}
+sft: {max_steps: 2, batch_size: 4}
+systems:
+  mono: {pack: {layout: mono}}
+  mix: {pack: {layout: mix}}
+  mix-full: {pack: {layout: mix}, sft: {method: full}}
+baseline: mono
+evaluate: {metrics: chrf, resamples: 100, length_ratio: 0.1}
+"""
+
+
+@pytest.fixture
+def run(pairs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, part in {"train": pairs[:300], "dev": pairs[300:310], "test": pairs[297:302]}.items():
+        write_pairs(tmp_path / f"{name}.tsv", part)
+    (tmp_path / "recipe.yaml").write_text(RECIPE)
+    return lambda *overrides, **named: llmmt.run("recipe.yaml", overrides, out="out", **named)
+
+
+def written(folder):
+    """When each output was made."""
+    records = [x for x in folder.rglob("*manifest.json") if "report" not in x.parts]
+    return {str(x.relative_to(folder)): x.stat().st_mtime_ns for x in records}
+
+
+def redone(before, after):
+    return sorted(x.removesuffix("/manifest.json") for x in after if after[x] != before.get(x))
+
+
+def steps_of(name, *overrides, tmp_path):
+    recipe = read_recipe(name, overrides)
+    return list(build_graph(recipe, tmp_path, tmp_path, overwrite=False).steps)
+
+
+def test_systems_share_stages_and_a_second_run_does_only_what_changed(run, tmp_path):
+    out = tmp_path / "out"
+    outcome = run()
+    assert outcome.systems == ["mono", "mix", "mix-full"]
+    assert {(x.langs, x.system) for x in outcome.results if x.p_value is not None} == {
+        (langs, system) for langs in ("en-ja", "ja-en") for system in ("mix", "mix-full")
+    }
+    assert sorted(path.name for path in (out / "pretrain").iterdir()) == ["mix", "mono"]
+    assert len((out / "data/train.tsv").read_text().splitlines()) == 297  # 3 are in the test set
+    first = written(out)
+    run("pretrain.micro_batch=1")
+    assert written(out) == first
+
+    with pytest.raises(llmmt.LlmmtError, match="max_steps was 2 and is now 3"):
+        run("systems.mix.sft.max_steps=3", "pack.seed=5")
+    assert written(out) == first
+    run("systems.mix.sft.max_steps=3", overwrite=True)
+    second = written(out)
+    assert redone(first, second) == ["sft/mix"]
+
+    run("systems.mix=false")  # mix-full would now name the pretraining that it shared
+    assert written(out) == second
+
+
+def test_seeds_and_a_transformer_beside_a_language_model(run, tmp_path):
+    outcome = run(
+        "systems={llm: {sft: {method: full}}, nmt: {kind: transformer, directions: ja-en}}",
+        "baseline=nmt",
+        "seeds=[1, 2]",
+        "nmt_vocabulary.vocabulary_size=500",
+        "nmt_pretrain={size: tiny, width: 16, max_steps: 1, tokens: 2000, row_length: 8}",
+        "nmt_train={max_steps: 2, batch_size: 4}",
+    )
+    made = {name: sorted(x.name for x in (tmp_path / "out" / name).iterdir()) for name in
+            ("pretrain", "sft", "nmt-pretrain", "nmt-train")}  # fmt: skip
+    assert made == {
+        "pretrain": ["llm"],
+        "sft": ["llm@1", "llm@2"],
+        "nmt-pretrain": ["zipf-ae"],
+        "nmt-train": ["nmt.ja-en@1", "nmt.ja-en@2"],
+    }
+    assert all(result.spread is not None for result in outcome.results)
+    assert [(gap.system, gap.langs) for gap in outcome.missing] == [
+        ("nmt@1", "en-ja"),
+        ("nmt@2", "en-ja"),
+    ]
+
+
+def test_several_language_pairs_with_weights_and_replay(run, tmp_path):
+    numbers = [
+        (f"I see {n} houses in the town.", f"Ich sehe {n} Häuser in der Stadt.") for n in range(60)
+    ]
+    write_pairs(tmp_path / "de.tsv", [pair[::-1] for pair in numbers[5:]])
+    write_pairs(tmp_path / "de-test.tsv", numbers[:5])
+    (tmp_path / "mono.txt").write_text("".join(f"{english}\n" for english, _ in numbers))
+    outcome = run(
+        "data.train=[{corpus: train.tsv}, {corpus: de.tsv, langs: de-en, weight: 2}]",
+        "data.sft=[{corpus: kept, sample: 30}, {corpus: kept, langs: en-de}]",
+        "data.replay=mono.txt",
+        "data.mono_dev=mono.txt",
+        "tests.german={corpus: de-test.tsv, langs: en-de}",
+        "systems={mono: {pack: {layout: en-ja}}}",
+    )
+    assert outcome.directions == ["en-ja", "ja-en", "en-de"]
+    record = json.loads((tmp_path / "out/pretrain/mono/manifest.json").read_text())
+    assert [x.rpartition("/")[2] for x in record["settings"]["data"]] == [
+        "train.en-ja",
+        "train-2.en-de",
+    ]
+    assert record["settings"]["weights"] == [1, 2]
+    assert record["results"]["mono_loss"] != record["results"]["mono_loss_before"]
+    prompts = json.loads((tmp_path / "out/sft/mono/prompts.json").read_text())["templates"]
+    assert prompts["de-en"].startswith("Translate this from German to English")
+
+
+def test_gpus_starts_training_under_the_launcher(run, tmp_path):
+    run("gpus=2", "systems={mono: {sft: null}}", "filter=null")
+    record = json.loads((tmp_path / "out/pretrain/mono/manifest.json").read_text())
+    assert record["results"]["details"]["plan"]["devices"] == "2 x CPU"
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("pretrain.learnin_rate=1", "pretrain: unknown setting 'learnin_rate'. Did you mean 'lea"),
+        ("basline=mono", "Did you mean 'baseline'"),
+        ("baseline=mno", "Did you mean 'mono'"),
+        ("systems.mix.sft.method=ful", "system mix: sft.method"),
+        ("systems.mix.pack.layout=en-de", "there is no 'en-de'"),
+        ("sft.epochs", "as key=value"),
+        ("data.sft=absent.tsv", "absent.tsv: no such file"),
+        ("tests.toy=[test.tsv, recipe.yaml]", "lines but"),
+        ("systems.mix={model: ./no/such/model, scratch: null}", "no such folder"),
+        ("systems.other={kind: given, given: ./no/such/model}", "system other"),
+        ("filter.encoder=./no/such/encoder", "no such folder"),
+        ("evaluate={metrics: comet, comet_model: ./no/such/comet}", "no such folder"),
+    ],
+)
+def test_mistakes_are_named_before_any_step_runs(run, tmp_path, override, message):
+    with pytest.raises(llmmt.LlmmtError, match=message):
+        run(override)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", shipped_recipes())
+def test_every_shipped_recipe_has_a_dry_run_that_writes_nothing(name, tmp_path):
+    listed = llmmt.run(name, out=tmp_path / "out", dry_run=True)
+    assert listed.steps[-1]["stage"] == "evaluate"
+    assert len({step["out"] for step in listed.steps}) == len(listed.steps)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_papers_recipe_has_its_systems_settings_and_downloads(tmp_path):
+    steps = steps_of("paper", tmp_path=tmp_path)
+    jobs = {str(step.out.relative_to(tmp_path)): step.job for step in steps}
+    counts = Counter(step.stage_name for step in steps)
+    assert (counts["filter"], counts["pretrain"], counts["sft"]) == (2, 4, 7)
+    assert (jobs["sft/mix"].learning_rate, jobs["sft/mix"].overlap) == (3e-5, "count")
+    assert jobs["rows/train.mix"].corpus == [tmp_path / "data/train.filtered.tsv"]
+    lora = steps_of("paper", "sft.method=lora", tmp_path=tmp_path)
+    assert {step.job.learning_rate for step in lora if step.stage_name == "sft"} == {2e-4}
+    own = steps_of("paper", "systems.transformer.kind=transformer", tmp_path=tmp_path)
+    assert [step.job.size for step in own if step.stage_name == "nmt_train"] == ["big", "big"]
+    listed = llmmt.run("paper", out=tmp_path, dry_run=True)
+    assert re.fullmatch(r"download: .*/3\.0/bitext/en-ja\.tar\.gz", listed.data["jparacrawl en-ja"])
+    assert listed.data["aspec ja-en"].startswith("apply")
+
+
+@pytest.mark.parametrize(
+    ("name", "pretrainings", "systems"),
+    [("artificial", 24, 26), ("artificial-transfer", 4, 61), ("artificial-freeze", 4, 21)],
+)
+def test_grids_pretrain_once_and_fine_tune_for_each_seed(name, pretrainings, systems, tmp_path):
+    counts = Counter(step.stage_name for step in steps_of(name, tmp_path=tmp_path))
+    assert (counts["nmt_pretrain"], counts["nmt_train"]) == (pretrainings, 3 * systems)
+
+
+def test_init_writes_a_recipe_that_runs(run, tiny_neox, tmp_path):
+    (tmp_path / "train.tsv").rename(tmp_path / "my #1: corpus.tsv")
+    starter = {"langs": "en-ja", "model": tiny_neox, "test": "test.tsv", "out": "mine.yaml"}
+    llmmt.init("my #1: corpus.tsv", **starter)
+    assert (tmp_path / "mine.yaml").read_text().count("# ") > 5
+    small = {"filter": None, "sft.max_steps": 1, "evaluate.metrics": ["chrf"]}
+    assert llmmt.run("mine.yaml", small, out="out").systems == ["sft-only", "mix"]
+    with pytest.raises(llmmt.LlmmtError, match="exists"):
+        llmmt.init("my #1: corpus.tsv", **starter)
+
+
+def test_counting_overlap_writes_the_overlapping_pairs(run, pairs, tmp_path):
+    job = {"langs": "en-ja", "held_out": ["test.tsv"], "overlap": "count", "out": "found.tsv"}
+    results = llmmt.exclude("train.tsv", **job).results
+    assert results == {"pairs": 300, "overlapping": 3, "removed": 0}
+    assert (tmp_path / "found.tsv").read_text().splitlines() == list(map("\t".join, pairs[297:300]))
