@@ -29,7 +29,7 @@ def interval_chart(table: Table, test_set: str, baseline: str | None) -> Markup:
     results, bottom = table.on(test_set), _ROW * len(table.systems)
     values = [x for result in results for x in (*result.interval, *(r.score for r in result.runs))]
     axis = Axis.around(values, max(map(_text_width, names.values())) + 14, width - _SCORE_ROOM)
-    parts = x_grid(axis, 0, bottom, width // 80)
+    parts = x_grid(axis, 0, bottom, 5 if width == NARROW else 9)
     if control := table.results.get((baseline or "", test_set)):
         x = axis(control.score)
         parts.append(element("line", x1=x, x2=x, y1=0, y2=bottom, class_="rule"))
@@ -104,7 +104,7 @@ def histogram_chart(histogram: Histogram, thresholds: dict[str, float]) -> Marku
             parts.append(element("rect", hint, height=up(0) - up(count), class_=kind, **box))
     for name, value in limits.items():
         x, anchor = across(value), "end" if name == "min" else "start"
-        x_text = min(max(x, 70), WIDE - 70)
+        x_text = min(max(x, 70), WIDE - 70) + (-4 if name == "min" else 4)
         parts.append(element("line", x1=x, x2=x, y1=18, y2=190, class_="rule"))
         parts.append(element("text", f"{name} {value:g}", x=x_text, y=9, class_=f"tick {anchor}"))
     return picture(WIDE, 212, "Pairs by the cosine between their sides", parts)

@@ -77,15 +77,18 @@ class Summary(BaseModel):
     holm_wins: int
     holm_losses: int
 
-    def __str__(self) -> str:
+    @property
+    def clauses(self) -> list[str]:
         if not self.sets:
-            return "not tested"
-        text = f"wins on {self.wins} of {self.sets} set{'s' * (self.sets > 1)}"
-        if self.wins:
-            text += f" ({self.holm_wins} after Holm)"
+            return ["not tested"]
+        wins = f"wins on {self.wins} of {self.sets} set{'s' * (self.sets > 1)}"
+        clauses = [f"{wins} ({self.holm_wins} after Holm)" if self.wins else wins]
         if self.losses:
-            text += f", loses on {self.losses} ({self.holm_losses} after Holm)"
-        return f"{text}; {self.untested} more not tested" if self.untested else text
+            clauses.append(f"loses on {self.losses} ({self.holm_losses} after Holm)")
+        return [*clauses, f"not tested on {self.untested} more"] if self.untested else clauses
+
+    def __str__(self) -> str:
+        return ", ".join(self.clauses)
 
 
 class Sample(BaseModel):

@@ -1,6 +1,7 @@
 """An evaluation as text for a terminal, in tables no wider than a window."""
 
 from collections.abc import Iterator, Sequence
+from textwrap import fill
 from unicodedata import east_asian_width
 
 from llmmt.report import wording
@@ -14,8 +15,7 @@ _MOST_WARNINGS = 12
 def terminal_report(evaluation: Evaluation) -> str:
     parts = [part for table in evaluation.tables() for part in _table(table)]
     parts.append("\n".join(wording.legend(evaluation)))
-    checks = wording.check_rows(evaluation)
-    parts.append(_aligned(checks))
+    parts += _blocks(wording.check_rows(evaluation))
     for heading, lines in wording.remarks(evaluation).items():
         if heading == "Warnings" and (more := len(lines) - _MOST_WARNINGS) > 0:
             lines = [*lines[:_MOST_WARNINGS], f"and {more} more, in the report"]
@@ -25,10 +25,28 @@ def terminal_report(evaluation: Evaluation) -> str:
 
 
 def _table(table: Table) -> Iterator[str]:
-    yield from _blocks(_one_set(table) if len(table.columns) == 1 else _many_sets(table))
-    width = max(map(_width, table.summaries), default=0)
-    yield "\n".join(
-        f"  {name}{_padding(name, width)}  {summary}" for name, summary in table.summaries.items()
+    if len(table.columns) == 1:
+        yield from _blocks(_one_set(table))
+        yield _grouped_summaries(table)
+    else:
+        yield from _blocks(_many_sets(table))
+        width = max(map(_width, table.summaries), default=0)
+        yield "\n".join(f"  {x}{_padding(x, width)}  {y}" for x, y in table.summaries.items())
+
+
+def _grouped_summaries(table: Table) -> str:
+    """One set has few outcomes, however many systems there are."""
+    groups: dict[str, list[str]] = {}
+    for summary in sorted(table.summaries.values(), key=lambda x: x.losses - x.wins):
+        groups.setdefault(str(summary), []).append(summary.system)
+    return "\n".join(
+        fill(
+            f"  {outcome}: {', '.join(names)}",
+            WIDTH,
+            subsequent_indent="    ",
+            break_on_hyphens=False,
+        )
+        for outcome, names in groups.items()
     )
 
 

@@ -54,9 +54,8 @@ def legend(evaluation: Evaluation) -> list[str]:
     lines = []
     if evaluation.baseline:
         lines += [
-            f"Against {evaluation.baseline}, at p < {evaluation.alpha:g}: ▲ better and ▼ worse, "
-            "even after Holm's correction.",
-            "△ and ▽ hold only before it. Its family is all tests of one direction and one metric.",
+            f"Against {evaluation.baseline}: △ better and ▽ worse, at p < {evaluation.alpha:g}.",
+            "▲ and ▼ also pass Holm's correction, over all systems and sets of a direction.",
         ]
     if evaluation.has_runs:
         lines.append("Over runs, a score is the mean ± the standard deviation.")
