@@ -49,7 +49,7 @@ def nmt_import(job: NmtImportJob) -> Manifest:
     """Convert a fairseq Transformer, for `llmmt translate` and for transformers."""
     require_file(job.checkpoint)
     tables = list(map(_tokens, job.dictionary_files(), job.pieces))
-    return job.output().finished() or join_team().on_main(lambda: _import(job, tables))
+    return join_team().on_main(lambda: job.output().finished() or _import(job, tables))
 
 
 def _tokens(dictionary: Path, pieces: Path) -> list[str]:

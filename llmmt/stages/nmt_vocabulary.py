@@ -10,6 +10,7 @@ from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.progress import progress
 from llmmt.runtime.settings import Settings, stage
+from llmmt.runtime.team import join_team
 from llmmt.stages.nmt_settings import VOCABULARY_SIZE, VocabularySize
 from llmmt.tokens.joint import MOST_SENTENCES, JointVocabulary, write_frequencies
 from llmmt.tokens.sequences import BLOCK
@@ -28,11 +29,13 @@ class NmtVocabularyJob(NmtVocabularySettings, CorpusInput, OutputJob):
 @stage(NmtVocabularyJob)
 def nmt_vocabulary(job: NmtVocabularyJob) -> Manifest:
     """Learn one SentencePiece BPE for both languages of a corpus, and count its tokens."""
-    corpus, output = job.open_corpus(), job.output()
-    if finished := output.finished():
-        return finished
+    return join_team().on_main(lambda: job.output().finished() or _learn(job))
+
+
+def _learn(job: NmtVocabularyJob) -> Manifest:
+    corpus = job.open_corpus()
     total = corpus.check().pairs
-    with output.writing() as draft:
+    with job.output().writing() as draft:
         vocabulary = learn_from_pairs(corpus.pairs(), total, job.vocabulary_size)
         counts = np.zeros(len(vocabulary), np.int64)
         with progress("counting tokens", total, "pairs") as bar:

@@ -65,7 +65,7 @@ def _choose_code(wanted: str, codes: list[str], model: str) -> str:
     raise LlmmtError(f"{model} has no one token for the language {wanted}. {remedy}")
 
 
-def _covers(declared: str | None, wanted: str) -> bool:
+def _covers(declared: str | None, wanted: str, families: bool) -> bool:
     """OPUS-MT names groups too, as `de+nl`, `gem` or `ROMANCE`. A family is taken on trust."""
     from babel import Locale
 
@@ -73,7 +73,7 @@ def _covers(declared: str | None, wanted: str) -> bool:
         language = _language(code)
         is_family = language == "mul" or (len(code) > 2 and language not in Locale("en").languages)
         variants = {name.lower().partition("_")[2] for name in (code, wanted)} - {""}
-        if is_family or (language == _language(wanted) and len(variants) < 2):
+        if (families and is_family) or (language == _language(wanted) and len(variants) < 2):
             return True
     return False
 
@@ -86,6 +86,7 @@ class MarianPieces:
 
         config = json.loads((folder / "tokenizer_config.json").read_bytes())
         self._name, self._declared = name, (config.get("source_lang"), config.get("target_lang"))
+        self._families = not config.get("one_direction")
         direction = "-".join(map(str, self._declared))
         self.directions = re.findall(r"^[a-z]{2,3}-[a-z]{2,3}$", direction)
         self._source, self._target = (
@@ -104,7 +105,8 @@ class MarianPieces:
 
     def tags(self, langs: Langs) -> Tags:
         source, target = self._declared
-        if not _covers(source, langs.source) or not (self._codes or _covers(target, langs.target)):
+        reads = _covers(source, langs.source, self._families)
+        if not reads or not (self._codes or _covers(target, langs.target, self._families)):
             raise LlmmtError(
                 f"{self._name} translates {source}-{target}, not {langs}. "
                 "Use a model that was trained for that direction."

@@ -96,6 +96,7 @@ def write_marian_tables(
         "tokenizer_class": "MarianTokenizer",
         "source_lang": langs.source,
         "target_lang": langs.target,
+        "one_direction": True,  # even if a code is as unknown as those of OPUS-MT's families
         "separate_vocabs": target_tokens is not None,
     }
     (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n")

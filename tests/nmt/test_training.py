@@ -1,4 +1,5 @@
 import json
+from itertools import count
 
 import numpy as np
 import pytest
@@ -10,7 +11,10 @@ from llmmt.corpus.pairs import write_pairs
 from llmmt.models.architecture import COMPONENTS, SIZES, component_of
 from llmmt.models.transformer import new_transformer
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.launch import deepspeed_launcher, run_launched
+from llmmt.stages.nmt_train import NmtTrainJob
 from llmmt.tokens.joint import JointVocabulary, read_frequencies
+from llmmt.tokens.lessons import Translating
 
 SMALL = {"size": "tiny", "width": 16, "feed_forward": 32, "batch_size": 8, "max_steps": 2}
 STILL = {"learning_rate": 1e-30}
@@ -142,6 +146,13 @@ def test_unigram_rows_have_the_corpus_frequencies(tmp_path, vocabulary):
     assert read_frequencies(tmp_path / "model").tolist() == counts.tolist()
 
 
+def test_a_model_of_little_known_languages_refuses_other_directions(train):
+    folder = train("model", langs="bzd-cni")
+    assert llmmt.Translator(folder, langs="bzd-cni")([""]) == [""]
+    with pytest.raises(LlmmtError, match="translates bzd-cni, not cni-bzd"):
+        llmmt.Translator(folder, langs="cni-bzd")
+
+
 def test_bad_jobs_are_refused(train, parent, vocabulary, corpus_file, tmp_path):
     for options, message in [
         ({"freeze": "all"}, "nothing to train"),
@@ -159,3 +170,26 @@ def test_bad_jobs_are_refused(train, parent, vocabulary, corpus_file, tmp_path):
         llmmt.nmt_pretrain(data="unigram", out=tmp_path / "model")
     with pytest.raises(LlmmtError, match=r"has no source\.spm"):
         llmmt.Translator(parent, langs="en-ja")
+
+
+def test_two_ranks_train_the_model_that_one_does(train, parent, corpus_file, vocabulary, tmp_path):
+    options = {"pretrained": parent, "freeze": "encoder", "dropout": 0, "epsilon": 1e-3}
+    alone = weights(train("alone", **options))
+    places = {"corpus": corpus_file, "vocabulary": vocabulary, "out": tmp_path / "team"}
+    job = NmtTrainJob.parse({"langs": "en-ja"} | places | SMALL | options)
+    run_launched(deepspeed_launcher(2), "nmt_train", job, tmp_path)
+    torch.testing.assert_close(weights(tmp_path / "team"), alone, atol=1e-5, rtol=0)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(train, monkeypatch):
+    whole, lessons, calls = weights(train("whole", max_steps=4)), Translating.lessons, count()
+
+    def interrupted(self, indices):
+        if next(calls) == 3:
+            raise KeyboardInterrupt
+        return lessons(self, indices)
+
+    monkeypatch.setattr(Translating, "lessons", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train("resumed", max_steps=4, save_every=2)
+    torch.testing.assert_close(weights(train("resumed", max_steps=4)), whole, atol=0, rtol=0)
