@@ -12,10 +12,10 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from llmmt.decode.cache import ATTENTION, CacheShape, SlotCache
-from llmmt.decode.onednn import fast_linear_layers
 from llmmt.decode.passes import WIDTH_STEP, CudaGraphs, Passes, Recorder, round_up
 from llmmt.decode.search import Request, Search, Tick
 from llmmt.decode.strategies import Sentence, strategy
+from llmmt.models.onednn import fast_linear_layers
 from llmmt.runtime.errors import LlmmtError
 
 # Dense models whose layers mix tokens only through plain causal attention. Each has a test.

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from llmmt.decode.onednn import fast_linear_layers
 from llmmt.decode.search import Request, Search, Tick
 from llmmt.decode.seq2seq import Conventions
 from llmmt.decode.seq2seq_steps import Steps
 from llmmt.decode.strategies import Beam, Branch, Sentence, strategy
+from llmmt.models.onednn import fast_linear_layers
 
 _MOST_ROWS = {"cpu": 512, "cuda": 8192}
 # cuDNN's attention plans anew for every shape, and each step has a new one.

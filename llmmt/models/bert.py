@@ -12,6 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from llmmt.models.onednn import linear
+
 # cuDNN's attention is left out: it builds a plan for each new shape, and here most are new.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -38,12 +40,7 @@ class Affine(NamedTuple):
     bias: Tensor
 
     def __call__(self, inputs: Tensor, gelu: bool = False) -> Tensor:
-        if inputs.is_cpu and inputs.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-            # The oneDNN kernel that torch.compile picks: on AMD cores, twice as fast as MKL's.
-            fused = "gelu" if gelu else "none"
-            return torch.ops.mkldnn._linear_pointwise(inputs, *self, fused, [], "none")
-        outputs = functional.linear(inputs, *self)
-        return functional.gelu(outputs) if gelu else outputs
+        return linear(inputs, *self, gelu)
 
 
 class Weights:

@@ -10,8 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from llmmt.models.onednn import linear, weight_gradient
+
 # Logits a slice: enough to fill a GPU; few enough to stay near a CPU's cache.
-SLICE_LOGITS = {"cuda": 2**27, "cpu": 2**23}
+SLICE_LOGITS = {"cuda": 2**27, "cpu": 2**24}
 LossAndGradient = Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor]]
 
 
@@ -53,15 +55,13 @@ class _SlicedLoss(torch.autograd.Function):
         step = max(1, SLICE_LOGITS[hidden.device.type] // len(weight))
         for first in range(0, len(hidden), step):
             part = slice(first, first + step)
-            logits = nn.functional.linear(hidden[part], weight, bias)
+            logits = linear(hidden[part], weight, bias)
             loss, d_logits = kernel(logits, targets[part], smoothing)
             total += loss
             if d_hidden is not None:
-                d_hidden[part] = d_logits @ weight
-            if d_weight is not None and weight.dtype == torch.float32:
-                d_weight.addmm_(d_logits.T, hidden[part])
-            elif d_weight is not None:
-                d_weight += d_logits.T @ hidden[part]
+                d_hidden[part] = linear(d_logits, weight.T)
+            if d_weight is not None:
+                d_weight += weight_gradient(d_logits, hidden[part])
             if d_bias is not None:
                 d_bias += d_logits.sum(0, dtype=torch.float32)
         ctx.gradients = (d_hidden, d_weight, d_bias)

@@ -1,5 +1,6 @@
 """Where a model runs, and in which precision."""
 
+import resource
 from typing import TYPE_CHECKING, Literal
 
 from llmmt.runtime.ranks import Ranks
@@ -18,6 +19,15 @@ def default_device() -> "torch.device":
         return torch.device("cpu")
     # Slurm may show each task only its own card.
     return torch.device("cuda", Ranks.from_environment().local_rank % torch.cuda.device_count())
+
+
+def peak_memory(device: "torch.device") -> int:
+    """The most bytes that this process has held: in tensors on a GPU, or in all on the CPU."""
+    import torch
+
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def compute_dtype(precision: Precision, device: "torch.device") -> "torch.dtype":

@@ -10,7 +10,7 @@ def _is_cached(model: str, patterns: Sequence[str]) -> bool:
     from huggingface_hub.constants import HF_HUB_CACHE
 
     snapshots = Path(HF_HUB_CACHE) / f"models--{model.replace('/', '--')}" / "snapshots"
-    return all(any(snapshots.glob(f"*/{pattern}")) for pattern in patterns)
+    return any(file for pattern in patterns for file in snapshots.glob(f"*/{pattern}"))
 
 
 def fetch(model: str, patterns: Sequence[str]) -> Path:
@@ -26,8 +26,8 @@ def fetch(model: str, patterns: Sequence[str]) -> Path:
     from huggingface_hub.utils.tqdm import disable_progress_bars, enable_progress_bars
 
     # Only weights that are not here yet take long enough to deserve a bar.
-    heavy = any(pattern.endswith((".safetensors", ".bin", ".ckpt")) for pattern in patterns)
-    enable_progress_bars() if heavy and not _is_cached(model, patterns) else disable_progress_bars()
+    heavy = [pattern for pattern in patterns if pattern.endswith((".safetensors", ".bin", ".ckpt"))]
+    enable_progress_bars() if heavy and not _is_cached(model, heavy) else disable_progress_bars()
     try:
         other_runtimes = ["onnx/*", "openvino/*", "original/*", "consolidated*"]
         return Path(

@@ -15,7 +15,7 @@ from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Draft, Output, OutputJob
 from llmmt.runtime.progress import progress
 from llmmt.runtime.settings import Escaped, Role, Settings, stage
-from llmmt.tokens.layouts import Layout
+from llmmt.tokens.layouts import PLAIN, Layout
 from llmmt.tokens.rows import write_rows
 from llmmt.tokens.sequences import BLOCK, Sequences, id_dtype, map_ahead
 from llmmt.tokens.shuffle import Shuffle
@@ -38,6 +38,9 @@ class PackSettings(RowSettings):
     """A direction such as en-ja or ja-en, or mix, or mono. By default the order of --langs."""
     separator: Escaped = "\n"
     """The text between a sentence and its translation."""
+    template: Escaped = PLAIN
+    """How a pair is written, as in '<2{target_code}>{source}\\n{target}'. Each side also has a
+    _code, a _name and a _json field."""
 
     def unpaired(self) -> dict[str, Any]:
         """The defaults of the settings that Mono has no use for."""
@@ -52,7 +55,7 @@ class RowJob(RowSettings, OutputJob):
 
 class PackJob(PackSettings, CorpusInput, RowJob):
     def open_layout(self) -> Layout:
-        return Layout(self.layout or str(self.langs), self.langs, self.separator)
+        return Layout(self.layout or str(self.langs), self.langs, self.separator, self.template)
 
     def check(self) -> None:
         self.open_layout()

@@ -24,6 +24,8 @@ class ScratchSettings(Settings):
     """Attention heads in a block."""
     positions: PositiveInt = 2048
     """The longest input."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0
+    """The dropout rate in the model's config. rinna's is 0.1."""
     seed: NonNegativeInt = 1
     """Decides the weights."""
 
@@ -62,6 +64,8 @@ def scratch(job: ScratchJob) -> Manifest:
             num_attention_heads=job.heads,
             intermediate_size=4 * job.width,
             max_position_embeddings=job.positions,
+            attention_dropout=job.dropout,
+            hidden_dropout=job.dropout,
             rotary_pct=1.0,
             use_parallel_residual=False,
             tie_word_embeddings=True,

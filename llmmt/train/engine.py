@@ -1,17 +1,19 @@
 """What the loop asks of an engine, and the engine for one device."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, Protocol, get_args
 
 import torch
 from torch import Tensor, nn
 
+from llmmt.models.fast import blocks_of
 from llmmt.train.settings import TrainSettings
 
 Slot = Literal["weight", "exp_avg", "exp_avg_sq"]
 SLOTS: tuple[Slot, ...] = get_args(Slot)
 """The fp32 tensors that an engine keeps for each trainable parameter."""
+_MUON_MOMENTUM = 0.95
 
 
 class Engine(Protocol):
@@ -36,15 +38,26 @@ def trainable(objective: nn.Module) -> dict[str, nn.Parameter]:
     return {name: p for name, p in objective.named_parameters() if p.requires_grad}
 
 
-def adamw_arguments(parameters: Iterable[Tensor], settings: TrainSettings) -> dict[str, Any]:
-    matrices: list[Tensor] = []
-    vectors: list[Tensor] = []
-    for parameter in parameters:
-        (matrices if parameter.ndim > 1 else vectors).append(parameter)
-    groups = [
-        {"params": matrices, "weight_decay": settings.weight_decay},
-        {"params": vectors, "weight_decay": 0.0},
+def muon_matrices(objective: nn.Module, settings: TrainSettings) -> list[nn.Parameter]:
+    blocks = blocks_of(objective) if settings.optimizer == "muon" else []
+    return [p for block in blocks for p in block.parameters() if p.ndim > 1 and p.requires_grad]
+
+
+def adamw_arguments(
+    objective: nn.Module, settings: TrainSettings, master: Callable[[Tensor], Tensor] = lambda p: p
+) -> dict[str, Any]:
+    for_muon = dict.fromkeys(muon_matrices(objective, settings))
+    others = [p for p in trainable(objective).values() if p not in for_muon]
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in others if p.ndim > 1], "weight_decay": settings.weight_decay},
+        {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
+        {
+            "params": list(for_muon),
+            "betas": (_MUON_MOMENTUM, settings.beta2),
+            "only_momentum": True,
+        },
     ]
+    groups = [group | {"params": list(map(master, group["params"]))} for group in groups]
     return {
         "params": [group for group in groups if group["params"]],
         "lr": settings.learning_rate,
@@ -65,7 +78,7 @@ class SingleEngine:
                 self._masters[parameter] = master = parameter.detach().float()
                 parameter.register_post_accumulate_grad_hook(partial(_move_gradient, master))
         self._rounded = {p: master for p, master in self._masters.items() if p is not master}
-        arguments = adamw_arguments(self._masters.values(), settings)
+        arguments = adamw_arguments(objective, settings, self._masters.__getitem__)
         self.optimizer: torch.optim.Optimizer = torch.optim.AdamW(**arguments, fused=True)
 
     def loss(self, batch: dict[str, Tensor]) -> Tensor:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from llmmt.models.fast import fastest_attention
+from llmmt.runtime.devices import peak_memory
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.outputs import Draft
 from llmmt.runtime.progress import say
@@ -34,7 +35,11 @@ def train(task: Task, settings: TrainSettings, plan: Plan, team: Team, draft: Dr
         with fastest_attention(worker.device, task.varying_shapes):
             results = _Run(task, settings, worker, team, draft).to_the_end()
     draft.manifest.results = results | draft.manifest.results
-    draft.manifest.results["details"] |= {"plan": plan.model_dump(mode="json")}
+    draft.manifest.results["details"] |= {
+        "plan": plan.model_dump(mode="json"),
+        "planned_memory": plan.peak,
+        "peak_memory": peak_memory(worker.device),
+    }
 
 
 class _Run:
@@ -106,7 +111,8 @@ class _Run:
         state.recent_loss += loss
         state.recent_targets += update.targets
         figures = {"loss": loss / max(1, update.targets), "gradient_norm": step.gradient_norm}
-        figures |= {"learning_rate": rate, "tokens_per_second": update.tokens / step.seconds}
+        figures |= {"learning_rate": rate, "tokens": update.tokens}
+        figures["tokens_per_second"] = update.tokens / step.seconds
         self.log.update(state.step, figures)
         return any(overdues), any(stops)
 

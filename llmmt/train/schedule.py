@@ -7,6 +7,8 @@ import numpy as np
 from llmmt.tokens.sequences import Ints
 from llmmt.train.settings import TrainSettings
 
+_DECAYING_SHARE = 0.2
+
 
 class Schedule:
     """Updates count from 0. An epoch's last update takes what is left, so nothing is dropped."""
@@ -36,6 +38,8 @@ class Schedule:
             share = (step + 1) / self._warmup
         elif self._settings.schedule == "inverse-sqrt":
             share = math.sqrt(self._warmup / step)
+        elif self._settings.schedule == "wsd":
+            share = min(1, (self.total - step) / (_DECAYING_SHARE * self.total))
         else:
             share = (
                 1 + math.cos(math.pi * (step - self._warmup) / (self.total - self._warmup))

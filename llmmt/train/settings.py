@@ -9,7 +9,7 @@ from llmmt.runtime.settings import Role, Settings
 from llmmt.train.zero_config import read_zero_config
 
 Share = Annotated[float, Field(ge=0, lt=1)]
-Schedule = Literal["cosine", "inverse-sqrt"]
+Schedule = Literal["cosine", "inverse-sqrt", "wsd"]
 Count = Annotated[PositiveInt | None, Role.INCIDENTAL]
 
 
@@ -47,7 +47,9 @@ class TrainSettings(FitSettings):
     learning_rate: PositiveFloat = 1.5e-4
     """The peak learning rate."""
     schedule: Schedule = "cosine"
-    """How the rate falls after the warm-up."""
+    """How the rate falls after the warm-up. wsd holds it, and lowers it in the last fifth."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """muon takes the blocks' matrices, and leaves the rest to AdamW."""
     warmup: NonNegativeFloat = 0.01
     """Warm-up: a share of all updates if below 1, and otherwise their number."""
     weight_decay: NonNegativeFloat = 0.1

@@ -1,13 +1,11 @@
 """A few real updates on random tokens, to measure what the plan only estimates."""
 
-import resource
-
 import numpy as np
-import torch
 from torch import nn
 
 from llmmt.models.fast import fastest_attention
 from llmmt.report.plans import Measurement
+from llmmt.runtime.devices import peak_memory
 from llmmt.runtime.progress import progress
 from llmmt.runtime.team import Team
 from llmmt.train.batches import Batch, Update
@@ -38,8 +36,5 @@ def try_updates(
                 update = Update([batch] * count, count * ids.size * team.count, 0)
                 seconds.append(worker.learn(update, settings.learning_rate).seconds)
                 bar.update(count)
-    if worker.device.type == "cuda":
-        peak = torch.cuda.max_memory_allocated()
-    else:
-        peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = peak_memory(worker.device)
     return Measurement(peak=max(team.gather(peak)), seconds=max(team.gather(min(seconds[1:]))))

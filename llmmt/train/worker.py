@@ -1,6 +1,7 @@
 """One rank's work on a task: making updates, and measuring loss."""
 
 import time
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from llmmt.models.fast import compile_blocks, recompute_blocks
+from llmmt.models.onednn import fast_linear_layers
+from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.team import Team
 from llmmt.train.batches import Batch, Batches, Share, Update
-from llmmt.train.engine import Engine, SingleEngine
+from llmmt.train.engine import Engine, SingleEngine, muon_matrices
+from llmmt.train.muon import muon_step
 from llmmt.train.plan import Plan
 from llmmt.train.settings import TrainSettings
 
@@ -34,6 +38,14 @@ class Worker:
         self._objective, self._team = objective, team
         self.device = next(objective.parameters()).device
         self.share = Share(team.rank, team.count, plan.micro_batch)
+        # Otherwise the linear layers are not ours to choose kernels for.
+        self._runs_eagerly = not (
+            plan.compile or plan.recompute or settings.fp8 or plan.zero_stage == 3
+        )
+        self._for_muon = muon_matrices(objective, settings)
+        self._weight_decay = settings.weight_decay
+        if self._for_muon and plan.zero_stage == 3:
+            raise LlmmtError("Muon needs whole matrices, which ZeRO-3 does not keep. Use zero2.")
         recompute_blocks(objective.model, plan.recompute)
         if plan.compile:
             compile_blocks(objective, varying_shapes)
@@ -50,13 +62,14 @@ class Worker:
         started = time.perf_counter()
         total = torch.zeros((), device=self.device)
         for batch in update.passes:
-            loss = self.engine.loss(self._on_device(batch))
+            loss = self._loss(batch)
             # By the targets of the whole update, so that how it is split changes nothing.
             self.engine.backward(loss / max(1, update.targets))
             total += loss.detach()
         for group in self.engine.optimizer.param_groups:
-            group["lr"] = learning_rate
+            group["lr"] = 0.0 if group.get("only_momentum") else learning_rate
         norm = self.engine.step()
+        muon_step(self.engine, self._for_muon, learning_rate, self._weight_decay)
         # The update's only wait for the device.
         loss_sum, gradient_norm = torch.stack([total, norm.to(total).reshape(())]).tolist()
         return Step(loss_sum, gradient_norm, time.perf_counter() - started)
@@ -70,9 +83,14 @@ class Worker:
             update = batches.update(np.arange(first, min(first + size, len(batches))), self.share)
             targets += update.targets
             for batch in update.passes:
-                total += self.engine.loss(self._on_device(batch))
+                total += self._loss(batch)
         self._objective.train()
         return sum(self._team.gather(total.item())) / max(1, targets)
+
+    def _loss(self, batch: Batch) -> Tensor:
+        tensors = self._on_device(batch)
+        with fast_linear_layers(self._objective) if self._runs_eagerly else nullcontext():
+            return self.engine.loss(tensors)
 
     def _on_device(self, batch: Batch) -> dict[str, Tensor]:
         tensors = {name: torch.from_numpy(array) for name, array in batch.items()}

@@ -25,7 +25,7 @@ class ZeroEngine:
         if not team.launched:
             _start_group_of_one()
         parameters = list(trainable(objective).values())
-        arguments = adamw_arguments(parameters, settings)
+        arguments = adamw_arguments(objective, settings)
         if offloads(config):
             optimizer = deepspeed.ops.adam.DeepSpeedCPUAdam(arguments.pop("params"), **arguments)
         else:

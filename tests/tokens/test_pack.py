@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 from itertools import groupby
 
@@ -123,3 +124,19 @@ def test_monolingual_text_is_packed_line_by_line(tmp_path, rinna_tokenizer):
 def test_an_unknown_layout_is_refused_with_a_suggestion(pack):
     with pytest.raises(llmmt.LlmmtError, match="Did you mean 'mono'"):
         pack(layout="momo")
+
+
+def test_templates_tag_each_direction_and_can_be_json(pack, pairs, rinna_tokenizer, tmp_path):
+    tagged = pack(layout="mix", template="<2{target_code}> {source_name}: {source}\\n{target}")
+    possible = {f"<2ja> English: {en}\n{ja}" for en, ja in pairs}
+    possible |= {f"<2en> Japanese: {ja}\n{en}" for en, ja in pairs}
+    assert len(set(texts_of(tagged, rinna_tokenizer)) & possible) == len(pairs)
+
+    write_pairs(tmp_path / "odd.tsv", [('Say "{0}" \\ now', "{target}と言う")])
+    template = '{"{source_code}": {source_json}, "{target_code}": {target_json}}'
+    job = {"langs": "en-ja", "tokenizer": rinna_tokenizer, "out": tmp_path / "json"}
+    llmmt.pack(tmp_path / "odd.tsv", template=template, **job)
+    (text,) = texts_of(tmp_path / "json", rinna_tokenizer)
+    assert json.loads(text) == {"en": 'Say "{0}" \\ now', "ja": "{target}と言う"}
+    with pytest.raises(llmmt.LlmmtError, match="Did you mean 'target_code'"):
+        pack(template="{target_cod}{source}{target}")

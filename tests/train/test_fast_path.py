@@ -15,7 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import llmmt
 from llmmt.models import head_loss
+from llmmt.models.fast import recompute_blocks
 from llmmt.models.objective import NextTokenLoss
+from llmmt.models.onednn import fast_linear_layers
 from llmmt.tokens.examples import Examples
 from llmmt.train.batches import ExampleBatches, Share
 from llmmt.train.engine import SingleEngine
@@ -143,3 +145,28 @@ def test_fp8_rounds_the_gradient_a_little_and_saves_an_ordinary_model(
     subprocess.run([*one_device("pretrain"), *words, "--fp8"], env=environment, check=True)
     expected = reference.plain_gradient(tiny_neox, reference.row_examples(tmp_path / "rows"))
     assert 1e-3 < relative_error(revealed_gradient(tiny_neox, tmp_path / "out"), expected) < 0.1
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(256, 512), (512, 256)])
+def test_onednn_layers_give_pytorchs_gradients(inputs, outputs):
+    torch.manual_seed(0)
+    layer, values = torch.nn.Linear(inputs, outputs), torch.randn(3, 5, inputs, requires_grad=True)
+    wanted = (values, layer.weight, layer.bias)
+    with fast_linear_layers(layer):
+        fast = layer(values)
+    assert type(fast.grad_fn).__name__ == "_LinearBackward"
+    torch.testing.assert_close(
+        torch.autograd.grad(fast.square().sum(), wanted),
+        torch.autograd.grad(layer(values).square().sum(), wanted),
+        atol=1e-4,
+        rtol=1e-4,
+    )
+
+
+def test_only_the_asked_blocks_are_computed_twice(tiny_neox):
+    model, calls = load(tiny_neox).train(), []
+    for number, block in enumerate(model.gpt_neox.layers):
+        block.mlp.register_forward_pre_hook(lambda *_, number=number: calls.append(number))
+    recompute_blocks(model, 1)
+    model(torch.arange(8)[None], use_cache=False).logits.sum().backward()
+    assert calls == [0, 1, 0]

@@ -154,11 +154,11 @@ def test_changed_settings_or_data_are_named_and_nothing_is_lost(
         llmmt.pretrain(**job | {"out": unbroken, "seed": 2})
 
 
-@pytest.mark.parametrize("zero", ["zero2", "zero3"])
+@pytest.mark.parametrize(("zero", "optimizer"), [("zero2", "muon"), ("zero3", "adamw")])
 def test_a_run_moves_from_one_device_to_two_ranks_and_back_after_a_rank_dies(
-    zero, job, at_update, tmp_path
+    zero, optimizer, job, at_update, tmp_path
 ):
-    job |= {"max_steps": 40, "learning_rate": 1e-3}
+    job |= {"max_steps": 40, "learning_rate": 1e-3, "optimizer": optimizer}
     llmmt.pretrain(**job | {"out": tmp_path / "unbroken"})
     at_update(3, lambda _: os.kill(os.getpid(), signal.SIGTERM))
     with pytest.raises(llmmt.LlmmtError, match="saved at update 3"):

@@ -172,3 +172,31 @@ def test_rows_of_another_tokenizer_or_too_long_are_refused(tiny_neox, corpus_fil
         with pytest.raises(llmmt.LlmmtError, match=message):
             llmmt.pretrain(model=tiny_neox, data=tmp_path / "r", out=tmp_path / "out")
     assert [path.name for path in tmp_path.iterdir()] == ["r"]
+
+
+def test_warm_up_stable_decay():
+    schedule = Schedule(TrainSettings(max_steps=1000, schedule="wsd", learning_rate=1), 5)
+    rates = [schedule.learning_rate(step) for step in (4, 10, 800, 900, 999)]
+    assert rates == pytest.approx([0.5, 1, 1, 0.5, 0.005])
+
+
+def test_muon_equals_pytorchs_on_the_blocks_and_adamw_elsewhere(tiny_llama, packed, tmp_path):
+    settings = {"batch_size": 9, "max_steps": 3, "warmup": 3, "clip": 0, "optimizer": "muon"}
+    llmmt.pretrain(model=tiny_llama, data=packed, out=tmp_path, learning_rate=3e-3, **settings)
+    model, examples = load(tiny_llama), reference.row_examples(packed)
+    start, named = flat(model), dict(model.named_parameters())
+    blocks, norms = ([p for n, p in named.items() if part in n] for part in ("proj", "norm"))
+    others = [{"params": [model.lm_head.weight]}, {"params": norms, "weight_decay": 0}]
+    optimizers = [
+        torch.optim.Muon(blocks, nesterov=False, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(others, betas=(0.9, 0.95), weight_decay=0.1),
+    ]
+    for rate in (1e-3, 2e-3, 3e-3):
+        reference.padded_loss(model, examples).backward()
+        for optimizer in optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            optimizer.step()
+            optimizer.zero_grad()
+    # PyTorch orthogonalises in bf16, even on the CPU.
+    assert relative_error(flat(load(tmp_path)) - start, flat(model) - start) < 0.02

@@ -1,0 +1,77 @@
+"""Faster fp32 matrix products on a CPU, with the model left as it is.
+
+They run on the oneDNN kernel that torch.compile picks: on AMD cores, twice as fast as MKL's.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+# Below either size the kernel's set-up costs more than it saves.
+_WEIGHTS_WORTH_IT = 2**17
+_PRODUCTS_WORTH_IT = 2**23
+
+
+def _is_usable(values: Tensor) -> bool:
+    plain = values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return values.is_cpu and plain and torch.backends.mkldnn.is_available()
+
+
+def linear(
+    inputs: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: bool = False
+) -> Tensor:
+    """`functional.linear` on any device, for where no gradient is needed."""
+    if _is_usable(inputs):
+        fused = "gelu" if gelu else "none"
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, fused, [], "none")
+    outputs = functional.linear(inputs, weight, bias)
+    return functional.gelu(outputs) if gelu else outputs
+
+
+def weight_gradient(d_outputs: Tensor, inputs: Tensor) -> Tensor:
+    """`d_outputs.T @ inputs`. oneDNN copies its first operand, so that is the smaller one."""
+    if _is_usable(inputs) and inputs.numel() < d_outputs.numel():
+        return linear(inputs.T, d_outputs.T).T
+    return linear(d_outputs.T, inputs.T)
+
+
+def fast_linear_layers(model: torch.nn.Module) -> AbstractContextManager[Any]:
+    return _OneDnn() if _is_usable(next(model.parameters())) else nullcontext()
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(inputs if ctx.needs_input_grad[1] else None, weight)
+        return linear(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        (inputs, weight), flat = ctx.saved_tensors, d_outputs.reshape(-1, d_outputs.shape[-1])
+        of_inputs, of_weight, of_bias = ctx.needs_input_grad
+        return (
+            linear(d_outputs, weight.T) if of_inputs else None,
+            weight_gradient(flat, inputs.reshape(len(flat), -1)) if of_weight else None,
+            flat.sum(0) if of_bias else None,
+        )
+
+
+class _OneDnn(TorchFunctionMode):
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if func is functional.linear and len(args) == 3:
+            inputs, weight, _ = args
+            products = inputs.numel() * len(weight)
+            if products and (weight.numel() >= _WEIGHTS_WORTH_IT or products >= _PRODUCTS_WORTH_IT):
+                return _Linear.apply(*args) if torch.is_grad_enabled() else linear(*args)
+        return func(*args, **kwargs or {})
