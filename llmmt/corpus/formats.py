@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
 
+from llmmt.corpus.arrow import read_arrow
 from llmmt.corpus.blocks import Block, Reading, batched
 from llmmt.corpus.lines import sentence_blocks
 from llmmt.corpus.markup import read_xml, sgml_segments, xml_segments
-from llmmt.corpus.records import read_arrow, read_json
+from llmmt.corpus.records import read_json
 from llmmt.corpus.streams import format_of, uncompressed
 from llmmt.corpus.table import read_table
 from llmmt.corpus.workbook import read_workbook
@@ -44,7 +45,7 @@ def _read_side(file: Path, encoding: str) -> Iterator[list[str]]:
     kind = format_of(file)
     if kind in _SEGMENTS:
         return batched(_SEGMENTS[kind](file, encoding), 128)
-    if kind in _READERS:
+    if kind in (*_READERS, "tsv", "csv"):  # two tables of one length would pass for two sides
         raise LlmmtError(f"{file} is not one sentence a line. Name it alone if it has both sides.")
     return sentence_blocks(file, encoding)
 

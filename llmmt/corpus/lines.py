@@ -76,6 +76,11 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
     return chain.from_iterable(block[:-1].split("\n") for block in text_blocks(path, encoding))
 
 
+def without_blank_surplus(lines: list[str], count: int) -> list[str]:
+    """The first `count` lines, if only blank ones follow: those shift nothing. Otherwise all."""
+    return lines if any(lines[count:]) else lines[:count]
+
+
 def sentence_blocks(path: Path, encoding: str) -> Iterator[list[str]]:
     """`one_line` of each line, a block at a time."""
     for block in text_blocks(path, encoding):

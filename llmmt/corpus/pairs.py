@@ -10,14 +10,12 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from llmmt.corpus.blocks import Block, Quotes, Reading
 from llmmt.corpus.blocks import batched as batched
+from llmmt.corpus.direction import SAMPLE_LINES, is_swapped
 from llmmt.corpus.formats import is_aligned, read_blocks
-from llmmt.corpus.identify import detected_as_swapped
-from llmmt.corpus.languages import Langs, LangsField, looks_swapped
+from llmmt.corpus.languages import Langs, LangsField
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.progress import progress
 from llmmt.runtime.settings import Role, Settings
-
-_SAMPLE_PAIRS = 500
 
 
 class Pair(NamedTuple):
@@ -56,7 +54,7 @@ class Corpus(Reading):
         return filter(all, self.rows())
 
     def sample(self) -> list[Pair]:
-        return list(islice(self.pairs(), _SAMPLE_PAIRS))
+        return list(islice(self.pairs(), SAMPLE_LINES))
 
     def check(self) -> PairCount:
         """Read it all once, so that a fault on the last line stops a job before its long work."""
@@ -79,8 +77,7 @@ class Corpus(Reading):
             raise LlmmtError(
                 f"{self}: no line has text on both sides, in {self.langs}. Check the corpus."
             )
-        texts = [" ".join(text[:500] for text in side) for side in zip(*sample, strict=True)]
-        if looks_swapped(self.langs, *texts) or detected_as_swapped(self.langs, *texts):
+        if is_swapped(self.langs, *zip(*sample, strict=True)):
             remedy = (
                 "Swap the two files" if is_aligned(self.files) else "Name the --columns, as 2,1"
             )

@@ -1,4 +1,4 @@
-"""Corpora of keyed records: JSON, JSON Lines, Parquet and Arrow."""
+"""Corpora of keyed records: JSON and JSON Lines, and the keys of any record."""
 
 import json
 from collections.abc import Iterator
@@ -8,18 +8,16 @@ from typing import Any
 from llmmt.corpus.blocks import Block, Reading, in_blocks
 from llmmt.corpus.columns import named_columns
 from llmmt.corpus.lines import MOST_LINE_CHARS, NOT_TEXT, read_lines
-from llmmt.corpus.streams import check_expansion, open_text
+from llmmt.corpus.streams import open_text
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.fingerprint import require_file
 
 MOST_JSON_CHARS = 50_000_000
 MOST_JSON_DEPTH = 100
-_BATCH_ROWS = 256
 # Numbers stay as they were written.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
 
-class _Keys:
+class Keys:
     """Finds the two sentences of a record, at its top or in an object such as `translation`."""
 
     def __init__(self, path: Path, reading: Reading) -> None:
@@ -38,7 +36,7 @@ class _Keys:
         places = self._known[1]
         return (record[keys[places[0]]], record[keys[places[1]]]) if places else None
 
-    def sides(self, record: Any, unit: str, number: int) -> tuple[str, str]:
+    def require(self, record: Any, unit: str, number: int) -> tuple[Any, Any]:
         sides = self.find(record) if isinstance(record, dict) else None
         if sides is None:
             source, target = self._reading.columns or self._reading.langs
@@ -47,6 +45,9 @@ class _Keys:
                 f"{self._path}, {unit} {number}: {source!r} and {target!r} are not both there "
                 f"(it has {found}). Mend it, or name the keys, as in --columns input,output."
             )
+        return sides
+
+    def sentences(self, sides: tuple[Any, ...], unit: str, number: int) -> tuple[str, str]:
         for side in sides:
             if side is not None and not _is_sentence(side):
                 raise LlmmtError(
@@ -63,14 +64,14 @@ def _is_sentence(value: Any) -> bool:
 
 def read_json(path: Path, reading: Reading) -> Iterator[Block]:
     """JSON Lines or one document, whatever the suffix: both are found under either."""
-    keys = _Keys(path, reading)
+    keys = Keys(path, reading)
     return in_blocks(
-        keys.sides(record, unit, number)
+        keys.sentences(keys.require(record, unit, number), unit, number)
         for unit, number, record in _json_records(path, reading.encoding, keys)
     )
 
 
-def _json_records(path: Path, encoding: str, keys: _Keys) -> Iterator[tuple[str, int, Any]]:
+def _json_records(path: Path, encoding: str, keys: Keys) -> Iterator[tuple[str, int, Any]]:
     with open_text(path, encoding, "replace") as file:
         first = file.read(MOST_LINE_CHARS).lstrip("\ufeff \t\r\n").partition("\n")[0].strip()
     if first.startswith("[") or (first.startswith("{") and not first.endswith("}")):
@@ -113,7 +114,7 @@ def _too_deep(path: Path) -> LlmmtError:
     return LlmmtError(f"{path} is nested beyond the limit of {MOST_JSON_DEPTH} levels. Flatten it.")
 
 
-def _records(value: Any, keys: _Keys, path: Path, depth: int = 0) -> Iterator[Any]:
+def _records(value: Any, keys: Keys, path: Path, depth: int = 0) -> Iterator[Any]:
     """Records may lie in lists at any depth, as the turns of a list of dialogues do."""
     if depth > MOST_JSON_DEPTH:
         raise _too_deep(path)
@@ -126,32 +127,3 @@ def _records(value: Any, keys: _Keys, path: Path, depth: int = 0) -> Iterator[An
             yield from _records(item, keys, path, depth + 1)
     else:
         yield value
-
-
-def read_arrow(path: Path, reading: Reading) -> Iterator[Block]:
-    """Parquet, or the Arrow files that Hugging Face's `save_to_disk` writes."""
-    import pyarrow
-
-    keys = _Keys(require_file(path), reading)
-    records = (record for batch in _batches(path) for record in batch.to_pylist())
-    try:
-        yield from in_blocks(keys.sides(x, "row", number) for number, x in enumerate(records, 1))
-    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-        raise LlmmtError(f"{path} cannot be read: {error}. Check it, or copy it again.") from None
-
-
-def _batches(path: Path) -> Iterator[Any]:
-    from pyarrow import ipc, parquet
-
-    if path.suffix.lower() == ".arrow":
-        with ipc.open_stream(str(path)) as stream:
-            yield from stream
-        return
-    with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        check_expansion(path, sum(group.total_byte_size for group in groups))
-        unpacked = 0  # the sizes above count a repeated value only once
-        for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
-            unpacked += batch.nbytes
-            check_expansion(path, unpacked)
-            yield batch

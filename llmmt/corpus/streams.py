@@ -1,10 +1,12 @@
-"""Opening plain and compressed files, and the limit on how far one may expand."""
+"""Opening plain and compressed files, the limit on how far one may expand, and replacing one."""
 
 import bz2
 import gzip
 import io
 import lzma
+import os
 import sys
+import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -41,8 +43,12 @@ def format_of(path: Path) -> str:
     return uncompressed(path).suffix[1:].lower()
 
 
+def most_unpacked(path: Path) -> int:
+    return max(FREE_EXPANSION_BYTES, MOST_EXPANSION * path.stat().st_size)
+
+
 def check_expansion(path: Path, unpacked_bytes: int) -> None:
-    if unpacked_bytes > max(FREE_EXPANSION_BYTES, MOST_EXPANSION * path.stat().st_size):
+    if unpacked_bytes > most_unpacked(path):
         raise LlmmtError(
             f"{path} expands to over {MOST_EXPANSION} times its size, which is the limit. "
             "If you trust it, unpack it yourself and name the result."
@@ -79,3 +85,17 @@ def open_text(path: Path, encoding: str, errors: str = "strict") -> Iterator[IO[
     """A stream whose lines end only at LF."""
     with open_bytes(path) as stream:
         yield io.TextIOWrapper(stream, encoding, errors, newline="\n")
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """`path` is always a whole file, even with a second writer or after a power cut."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    aside = path.with_name(f".{uuid.uuid4().hex}.new")
+    try:
+        with aside.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        aside.replace(path)
+    finally:
+        aside.unlink(missing_ok=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Self
 
+from llmmt.corpus.direction import UnknownDirection
 from llmmt.corpus.lines import one_line
 from llmmt.decode.backend import Task, TooLong, Translation
 from llmmt.decode.search import Decoder, Request, Tick
@@ -79,7 +80,10 @@ class Seq2Seq:
     def requests(self, sources: Sequence[str], task: Task) -> list[Request]:
         if task.examples:
             raise LlmmtError("An encoder-decoder takes no examples. Drop --examples.")
-        tags, requests = self.tokenizer.tags(task.langs), []
+        try:
+            tags, requests = self.tokenizer.tags(task.langs), []
+        except LlmmtError as error:  # tags fail only for a language that the model lacks
+            raise UnknownDirection(str(error)) from None
         for index, ids in enumerate(self.tokenizer.encode(sources)):
             source = [*tags.source, *ids, self.tokenizer.end_id]
             if len(source) > self._positions:

@@ -9,6 +9,7 @@ from threading import Thread
 
 from pydantic import BaseModel
 
+from llmmt.corpus.streams import replace_file
 from llmmt.decode.backend import Translation
 
 _PAUSE_SECONDS = 0.05
@@ -83,6 +84,4 @@ class ResumableFile:
             file.flush()
             os.fsync(file.fileno())
         self.tally.add(sources, translations)
-        aside = self._mark_path.with_suffix(".new")
-        aside.write_text(self._mark.model_dump_json())
-        aside.replace(self._mark_path)
+        replace_file(self._mark_path, self._mark.model_dump_json().encode())

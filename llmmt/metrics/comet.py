@@ -76,14 +76,13 @@ class Comet:
 
     @cached_property
     def _identity(self) -> str:
-        files = [self._folder.checkpoint, self._folder.path / "hparams.yaml"]
         if self._unbabel:
+            files = [self._folder.checkpoint, self._folder.path / "hparams.yaml"]
             scorer, half = f"unbabel-comet-{self._unbabel.version}", self._unbabel.half
         else:
             from llmmt.models.sentences import encoder_dtype
 
-            files += [self._folder.encoder / name for name in ("config.json", "tokenizer.json")]
-            scorer = f"llmmt-{version('llmmt')}"
+            files, scorer = self._folder.files, f"llmmt-{version('llmmt')}"
             half = encoder_dtype(self._precision, default_device()).itemsize == 2
         precision = "fp16" if half else "fp32"
         return f"files:{fingerprint(files)[:16]}|scorer:{scorer}|precision:{precision}"

@@ -12,6 +12,7 @@ from llmmt.runtime.hub import fetch
 
 DEFAULT_COMET = "Unbabel/wmt22-comet-da"
 _HPARAMS, _CHECKPOINT = "hparams.yaml", "checkpoints/model.ckpt"
+_ENCODER_FILES = ("config.json", "tokenizer.json")
 _NATIVE = {"encoder_model": "XLM-RoBERTa", "layer": "mix", "pool": "avg"}
 _MOVED = {name: f"FacebookAI/{name}" for name in ("xlm-roberta-base", "xlm-roberta-large")}
 
@@ -63,11 +64,15 @@ class CometFolder:
         """A checkpoint has no tokenizer or configuration: they are those of the model it names."""
         beside = self.path / "encoder"
         name = self.hparams.get("pretrained_model", "xlm-roberta-large")
-        wanted = ["config.json", "tokenizer.json"]
-        path = beside if beside.is_dir() else fetch(_MOVED.get(name, name), wanted)
-        for file in wanted:
+        path = beside if beside.is_dir() else fetch(_MOVED.get(name, name), _ENCODER_FILES)
+        for file in _ENCODER_FILES:
             require_file(path / file)
         return path
+
+    @property
+    def files(self) -> list[Path]:
+        """Everything that decides the scores of a model that llmmt runs itself."""
+        return [self.checkpoint, self.path / _HPARAMS, *(self.encoder / x for x in _ENCODER_FILES)]
 
     @property
     def encoder_config(self) -> dict[str, Any]:

@@ -145,10 +145,7 @@ class Scorer:
         for (score, _), p_value, holm in zip(rivals, p_values, corrected, strict=True):
             score.baseline, score.p_value, score.holm_p_value = name, p_value, holm
             score.difference = score.score - baseline.score
-            if p_value >= self.settings.alpha:
-                score.verdict = "tie"
-            else:
-                score.verdict = "better" if score.difference > 0 else "worse"
+            score.verdict = significance.verdict(score.difference, p_value, self.settings.alpha)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmmt.metrics.ngrams import Floats
+from llmmt.report.scores import Verdict
 
 PairedTest = Literal["bootstrap", "t-test", "sacrebleu-bs"]
 _DRAWS_AT_ONCE = 4_000_000
@@ -61,6 +62,10 @@ def t_test_p(segment_differences: Floats) -> float:
         return 1.0
     error = segment_differences.std(ddof=1) / np.sqrt(size)
     return float(2 * stdtr(size - 1, -abs(mean) / error)) if error else 0.0
+
+
+def verdict(difference: float, p_value: float, alpha: float) -> Verdict:
+    return "tie" if p_value >= alpha else "better" if difference > 0 else "worse"
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -1,7 +1,5 @@
 """Cosines between the two sides of pairs, stored by content so that none is computed twice."""
 
-import os
-import uuid
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import chain, compress
@@ -12,6 +10,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from llmmt.corpus.pairs import Pair
+from llmmt.corpus.streams import replace_file
 from llmmt.models.encoder_folders import EncoderFolder, EncoderPrecision
 from llmmt.runtime.devices import default_device
 from llmmt.runtime.errors import LlmmtError
@@ -54,11 +53,7 @@ class Similarity:
         if missing.any():
             pairs = list(compress(shard, missing))
             known[missing] = self._embed(pairs, lambda share: advance(share * len(shard)))
-            with (aside := file.with_suffix(f".{uuid.uuid4().hex}")).open("wb") as stream:
-                stream.write(known.tobytes())
-                stream.flush()
-                os.fsync(stream.fileno())
-            aside.replace(file)
+            replace_file(file, known.tobytes())
         else:
             advance(len(shard))
         return np.where(wanted, known, np.nan)

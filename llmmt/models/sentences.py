@@ -14,6 +14,7 @@ from torch import Tensor
 from llmmt.corpus.pairs import batched
 from llmmt.models.bert import Batch, Bert
 from llmmt.models.encoder_folders import EncoderPrecision
+from llmmt.runtime.errors import LlmmtError
 
 Advance = Callable[[float], object]
 """Told of each share of the work, as it is done. The shares add up to 1."""
@@ -49,7 +50,10 @@ class SentenceEncoder:
     def __init__(
         self, tokenizer_file: Path, max_tokens: int, bert: Bert, pool: Callable[[Batch], Tensor]
     ) -> None:
-        self._tokenizer = tokenizers.Tokenizer.from_file(str(tokenizer_file))
+        try:
+            self._tokenizer = tokenizers.Tokenizer.from_file(str(tokenizer_file))
+        except Exception as error:  # tokenizers raises nothing narrower
+            raise LlmmtError(f"{tokenizer_file} is damaged ({error}). Copy it again.") from None
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(max_tokens)
         self._max_tokens, self._device, self._pool = max_tokens, bert.device, pool

@@ -16,6 +16,7 @@ _ROW = 22
 _LETTER = 7.2
 _SCORE_ROOM = 66
 CURVE_COLOURS = 6
+_CURVE_AXES = {"step": "update", "tokens": "token"}
 
 
 def is_wide(table: Table) -> bool:
@@ -71,20 +72,25 @@ def curve_groups(training: Training) -> dict[str, list[str]]:
 
 
 def curve_chart(training: Training, measures: list[str]) -> Markup:
-    lines = [[(p["step"], p[name]) for p in training.curve if name in p] for name in measures]
-    last = max(point["step"] for point in training.curve)
+    """Drawn against updates and against tokens. The page shows one of the two."""
+    return Markup().join(_curves(training, measures, along) for along in _CURVE_AXES)
+
+
+def _curves(training: Training, measures: list[str], along: str) -> Markup:
+    lines = [[(p[along], p[name]) for p in training.curve if name in p] for name in measures]
+    kept = [point[along] for point in training.curve if point["step"] in training.kept]
+    last = max(point[along] for point in training.curve)
     across = Axis(0, 1.03 * max(last, 1), 44, NARROW - 16)
     up = Axis.around([value for line in lines for _, value in line], 150, 8)
     parts = y_grid(up, across.start, across.end, 5) + x_grid(across, 8, 150, min(5, int(last) or 1))
-    parts += [
-        element("line", x1=x, x2=x, y1=8, y2=150, class_="rule") for x in map(across, training.kept)
-    ]
+    parts += [element("line", x1=x, x2=x, y1=8, y2=150, class_="rule") for x in map(across, kept)]
     for index, line in enumerate(lines):
-        places = [(across(step), up(value)) for step, value in line]
+        places = [(across(x), up(value)) for x, value in line]
         path = element("polyline", points=" ".join(f"{x:.1f},{y:.1f}" for x, y in places))
         dots = [element("circle", cx=x, cy=y, r=2) for x, y in places if len(places) < 40]
         parts.append(element("g", path, *dots, class_=f"curve c{index % CURVE_COLOURS}"))
-    return picture(NARROW, 172, f"{', '.join(measures)} of {training.name}, by update", parts)
+    label = f"{', '.join(measures)} of {training.name}, by {_CURVE_AXES[along]}"
+    return element("div", picture(NARROW, 172, label, parts), class_=f"by-{along}")
 
 
 def histogram_chart(histogram: Histogram, thresholds: dict[str, float]) -> Markup:

@@ -5,10 +5,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from llmmt.report.layout import aligned
+
 Verdict = Literal["better", "worse", "tie"]
 METRIC_TITLES = {"comet": "COMET", "bleu": "BLEU", "chrf": "chrF"}
 _MARKS = {"better": "▲", "worse": "▼", "tie": "="}
-_FAULTS = ("empty", "copied", "wrong_language", "looping", "cut_off")
+FAULTS = ("empty", "copied", "wrong_language", "looping", "cut_off")
 
 
 class OutputChecks(BaseModel):
@@ -55,14 +57,14 @@ def score_table(scores: Sequence[Score]) -> str:
     first = next(iter(by_system.values()))
     results = [["system", *(METRIC_TITLES[score.metric] for score in first)]]
     results += [[system, *map(_cell, row)] for system, row in by_system.items()]
-    faults = [["system", *(name.replace("_", " ") for name in _FAULTS), "length ratio"]]
+    faults = [["system", *(name.replace("_", " ") for name in FAULTS), "length ratio"]]
     for system, (score, *_) in by_system.items():
-        counts = (f"{getattr(score.checks, name):,}" for name in _FAULTS)
+        counts = (f"{getattr(score.checks, name):,}" for name in FAULTS)
         faults.append([system, *counts, f"{score.checks.length_ratio:.2f}"])
     warnings = [f"warning: {name}: {x}" for name, row in by_system.items() for x in _warnings(row)]
     parts = [
-        f"{_aligned(results)}\n{_legend(scores)}",
-        _aligned(faults),
+        f"{aligned(results, to_the_right=False)}\n{_legend(scores)}",
+        aligned(faults),
         "\n".join(warnings),
         "\n".join(score.signature for score in first),
     ]
@@ -87,8 +89,3 @@ def _legend(scores: Sequence[Score]) -> str:
 def _warnings(row: Sequence[Score]) -> list[str]:
     cut = [f"COMET read only the start of {s.truncated:,} segments" for s in row if s.truncated]
     return row[0].checks.warnings + cut
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

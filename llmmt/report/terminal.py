@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from textwrap import fill
-from unicodedata import east_asian_width
 
 from llmmt.report import wording
 from llmmt.report.evaluation import Evaluation, Result, Table
+from llmmt.report.layout import GAP, aligned, padding, width
 
 WIDTH = 100
-_GAP = "  "
 _MOST_WARNINGS = 12
 
 
@@ -30,8 +29,8 @@ def _table(table: Table) -> Iterator[str]:
         yield _grouped_summaries(table)
     else:
         yield from _blocks(_many_sets(table))
-        width = max(map(_width, table.summaries), default=0)
-        yield "\n".join(f"  {x}{_padding(x, width)}  {y}" for x, y in table.summaries.items())
+        widest = max(map(width, table.summaries), default=0)
+        yield "\n".join(f"  {x}{padding(x, widest)}  {y}" for x, y in table.summaries.items())
 
 
 def _grouped_summaries(table: Table) -> str:
@@ -84,26 +83,9 @@ def _blocks(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     first, *others = zip(*rows, strict=True)
     block = [first]
     for column in others:
-        needed = sum(max(map(_width, x)) + len(_GAP) for x in [*block, column]) - len(_GAP)
+        needed = sum(max(map(width, x)) + len(GAP) for x in [*block, column]) - len(GAP)
         if needed > WIDTH and len(block) > 1:
-            yield _aligned(list(zip(*block, strict=True)))
+            yield aligned(list(zip(*block, strict=True)))
             block = [first]
         block.append(column)
-    yield _aligned(list(zip(*block, strict=True)))
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for name, *cells in rows:
-        padded = [_padding(x, width) + x for x, width in zip(cells, widths[1:], strict=True)]
-        lines.append(_GAP.join([name + _padding(name, widths[0]), *padded]).rstrip())
-    return "\n".join(lines)
-
-
-def _padding(text: str, width: int) -> str:
-    return " " * (width - _width(text))
-
-
-def _width(text: str) -> int:
-    return sum(2 if east_asian_width(char) in "WF" else 1 for char in text)
+    yield aligned(list(zip(*block, strict=True)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from llmmt.report.evaluation import Evaluation, Result, Table
-from llmmt.report.scores import METRIC_TITLES, Score
+from llmmt.report.scores import FAULTS, METRIC_TITLES, Score
 
 ABSENT = "-"
 FIGURE_TITLES = ["95% interval", "difference", "p", "Holm p"]
@@ -13,7 +13,6 @@ _MARKS = {
     ("worse", True): "▼",
     ("worse", False): "▽",
 }
-_FAULTS = ("empty", "copied", "wrong_language", "looping", "cut_off")
 
 
 def title(table: Table) -> str:
@@ -82,7 +81,7 @@ def signatures(evaluation: Evaluation) -> list[str]:
 def check_rows(evaluation: Evaluation) -> list[list[str]]:
     """A header, then each system's faults in each direction, summed over its sets and runs."""
     rows = [
-        ["system", "direction", "lines", *(x.replace("_", " ") for x in _FAULTS), "length ratio"]
+        ["system", "direction", "lines", *(x.replace("_", " ") for x in FAULTS), "length ratio"]
     ]
     for langs in evaluation.directions:
         for system in evaluation.systems:
@@ -92,7 +91,7 @@ def check_rows(evaluation: Evaluation) -> list[list[str]]:
                 if (result.system, result.langs) == (system, langs)
             ]
             if lines := sum(x.lines for x in checks):
-                counts = [sum(getattr(x, fault) for x in checks) for fault in _FAULTS]
+                counts = [sum(getattr(x, fault) for x in checks) for fault in FAULTS]
                 ratio = sum(x.length_ratio * x.lines for x in checks) / lines
                 rows.append([system, langs, *(f"{n:,}" for n in [lines, *counts]), f"{ratio:.2f}"])
     return rows

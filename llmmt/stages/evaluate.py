@@ -8,7 +8,8 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from llmmt.corpus.catalogue import SetUnavailable
-from llmmt.corpus.lines import read_lines
+from llmmt.corpus.lines import read_lines, without_blank_surplus
+from llmmt.corpus.overlap import comparable
 from llmmt.corpus.pairs import as_list
 from llmmt.metrics.comet_folder import DEFAULT_COMET
 from llmmt.metrics.scorer import ScoreSettings
@@ -22,7 +23,7 @@ from llmmt.stages.evaluate_history import read_history
 from llmmt.stages.evaluate_scores import SetScorer, correct_by_holm, families
 from llmmt.stages.evaluate_suite import Suite, SuiteEntry
 from llmmt.stages.evaluate_systems import SOURCES, Outputs, Run, System, Systems, parse_systems
-from llmmt.stages.translate import TranslateSettings, translate_all
+from llmmt.stages.translate import TranslateJob, TranslateSettings, translate_all
 
 __all__ = ["EvaluateJob", "EvaluateSettings", "Evaluation", "Suite", "System", "evaluate"]
 
@@ -136,6 +137,7 @@ def _gather_translations(outputs: Outputs, texts: Texts, folder: ReportFolder) -
     for name, text in texts.items():
         folder.write(f"{SOURCES}/{name}", "".join(f"{line}\n" for line in text.sources))
     jobs = [job for job in outputs.jobs if job.source and job.source.name in texts]
+    _refuse_leaked_examples(jobs, texts)
     to_make = {job.out for job in jobs}
     files = {key: file for key, file in outputs.files.items() if key[1] in texts}
     for (run, name), file in files.items():
@@ -148,8 +150,20 @@ def _gather_translations(outputs: Outputs, texts: Texts, folder: ReportFolder) -
             texts[name].outputs[str(run)] = _read_outputs(file, texts[name])
 
 
+def _refuse_leaked_examples(jobs: Sequence[TranslateJob], texts: Texts) -> None:
+    for job in (job for job in jobs if job.examples):
+        text = texts[Path(job.source or "").name]
+        shown = {tuple(map(comparable, pair)) for pair in job.shown_pairs(job.langs)}
+        for line, pair in enumerate(zip(text.sources, text.references, strict=True), 1):
+            if tuple(map(comparable, pair)) in shown:
+                raise LlmmtError(
+                    f"The examples for {job.model} give away line {line} of {text.test_set} "
+                    f"{text.langs}. Take them from a training or a dev set."
+                )
+
+
 def _read_outputs(file: Path, text: Sentences) -> list[str]:
-    lines = [line.strip() for line in read_lines(file)]
+    lines = without_blank_surplus([line.strip() for line in read_lines(file)], len(text.sources))
     if len(lines) != len(text.sources):
         raise LlmmtError(
             f"{file} has {len(lines):,} lines, but {text.test_set} {text.langs} has "

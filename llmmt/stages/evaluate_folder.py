@@ -9,17 +9,11 @@ import xxhash
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
+from llmmt.corpus.streams import replace_file
 from llmmt.runtime.errors import LlmmtError
 
 _LEDGER, _LOCK = ".llmmt-files.json", ".llmmt-lock"
 _Ledger = TypeAdapter(dict[str, list[str]])
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    aside = path.with_name(f".{path.name}.llmmt-new")
-    aside.write_bytes(content)
-    aside.replace(path)
 
 
 class ReportFolder:

@@ -10,12 +10,12 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from llmmt.corpus.languages import Langs
+from llmmt.corpus.streams import replace_file
 from llmmt.metrics.comet import Comet
 from llmmt.metrics.scorer import Scorer, ScoreSettings
-from llmmt.metrics.significance import holm
+from llmmt.metrics.significance import holm, verdict
 from llmmt.report.evaluation import Result, Sentences
-from llmmt.report.scores import Score, Verdict
-from llmmt.stages.evaluate_folder import replace_file
+from llmmt.report.scores import Score
 from llmmt.stages.evaluate_systems import Run
 
 
@@ -114,12 +114,8 @@ def _over_runs(system: str, text: Sentences, tests: Sequence[Score], alpha: floa
         p_values = [test.p_value for test in tests if test.p_value is not None]
         result.difference = fmean(differences)
         result.p_value = max(p_values) if agree else 1.0
-        result.verdict = _verdict(result.difference, result.p_value, alpha)
+        result.verdict = verdict(result.difference, result.p_value, alpha)
     return result
-
-
-def _verdict(difference: float, p_value: float, alpha: float) -> Verdict:
-    return "tie" if p_value >= alpha else "better" if difference > 0 else "worse"
 
 
 def families(results: Sequence[Result]) -> Mapping[tuple[str, str], list[Result]]:
@@ -136,4 +132,4 @@ def correct_by_holm(results: Sequence[Result], alpha: float) -> None:
         corrected = holm([result.p_value or 0 for result in family])
         for result, p_value in zip(family, corrected, strict=True):
             result.holm_p_value = p_value
-            result.holm_verdict = _verdict(result.difference or 0, p_value, alpha)
+            result.holm_verdict = verdict(result.difference or 0, p_value, alpha)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from pydantic import model_validator
 
+from llmmt.corpus.direction import UnknownDirection
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.pairs import CorpusFiles
 from llmmt.models.folders import ADAPTER_CONFIG, CONFIG, ModelName
@@ -128,9 +129,7 @@ class Outputs:
         backend = job.open_backend()
         try:
             job.task(backend, langs)
-        except LlmmtError as error:
-            if system.examples:  # these may be what is wrong
-                raise
+        except UnknownDirection as error:
             # The rest of the message is a remedy for `llmmt translate`.
             return self._lack(run, langs, str(error).partition(". ")[0])
         for entry in entries:

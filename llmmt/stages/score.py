@@ -5,15 +5,14 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from llmmt.corpus.languages import LangsField, looks_swapped
-from llmmt.corpus.lines import read_lines
+from llmmt.corpus.direction import is_swapped
+from llmmt.corpus.languages import LangsField
+from llmmt.corpus.lines import read_lines, without_blank_surplus
 from llmmt.corpus.pairs import Encoding, as_list
 from llmmt.metrics.scorer import Scorer, ScoreSettings
 from llmmt.report.scores import Score
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.settings import Role, stage
-
-_SAMPLE_LINES = 200
 
 
 class ScoreJob(ScoreSettings):
@@ -34,9 +33,9 @@ class ScoreJob(ScoreSettings):
 @stage(ScoreJob)
 def score(job: ScoreJob) -> list[Score]:
     """Score translations with COMET, BLEU and chrF, and test them against a baseline."""
-    references = _read(job.reference, job)
+    references = without_blank_surplus(_read(job.reference, job), len(_read(job.source, job)))
     sources = _read_aligned(job.source, references, job)
-    if looks_swapped(job.langs, *("".join(x[:_SAMPLE_LINES]) for x in (sources, references))):
+    if is_swapped(job.langs, sources, references):
         raise LlmmtError(
             f"{job.source} and {job.reference} look like {job.langs.reversed}, not {job.langs}. "
             f"Swap --source and --reference, or use --langs {job.langs.reversed}."
@@ -56,7 +55,7 @@ def _read(path: Path, job: ScoreJob) -> list[str]:
 
 
 def _read_aligned(path: Path, references: list[str], job: ScoreJob) -> list[str]:
-    lines = _read(path, job)
+    lines = without_blank_surplus(_read(path, job), len(references))
     if len(lines) != len(references):
         raise LlmmtError(
             f"{path} has {len(lines):,} lines but {job.reference} has {len(references):,}. "

@@ -1,10 +1,11 @@
 """Translate a file or standard input, one output line for each input line."""
 
+import gc
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Annotated
@@ -13,6 +14,7 @@ from llmmt.corpus.lines import checked_lines, read_lines
 from llmmt.corpus.pairs import Encoding, batched
 from llmmt.decode.backend import Backend, Task
 from llmmt.decode.streams import ResumableFile, Tally, as_bytes, as_they_come
+from llmmt.metrics.comet_folder import CometFolder
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.devices import default_device
 from llmmt.runtime.errors import LlmmtError
@@ -47,8 +49,10 @@ class TranslateJob(TranslatorSettings, OutputJob):
         if self.source is None or self.out is None:
             raise ValueError("only a job from a file to a file has an output")
         inputs = {"source": [self.source], "model": ModelFolder(self.model).files}
-        if self.examples:
-            inputs["examples"] = self.examples
+        if examples := self.open_examples():
+            inputs["examples"] = list(examples.files)
+        if self.mbr and self.utility == "comet":
+            inputs["comet_model"] = CometFolder(self.comet_model).files
         return Output("translate", self, inputs, is_file=True, resumable=True)
 
 
@@ -69,16 +73,32 @@ def translate(job: TranslateJob) -> Manifest | None:
 
 def translate_all(jobs: Iterable[TranslateJob]) -> list[Manifest]:
     """Run jobs from file to file. Neighbours share their model, which loads only if needed."""
-    manifests, opened_as = [], None
+    groups = groupby(jobs, lambda job: (job.model, job.precision, job.batch_size))
+    return [manifest for _, alike in groups for manifest in _with_one_model(alike)]
+
+
+def _with_one_model(jobs: Iterable[TranslateJob]) -> list[Manifest]:
+    manifests, backend = [], None
     for job in jobs:
         output = job.output()
         if not (manifest := output.finished()):
-            if opened_as != (wanted := (job.model, job.precision, job.batch_size)):
-                backend, opened_as = job.open_backend(), wanted
+            backend = backend or job.open_backend()
             with redirect_stdout(sys.stderr):
                 manifest = _to_file(job, backend, output)
         manifests.append(manifest)
+    if backend:
+        del backend
+        _give_back_gpu_memory()
     return manifests
+
+
+def _give_back_gpu_memory() -> None:
+    """torch keeps what it has freed, nearly the whole card, from unbabel-comet or CTranslate2."""
+    import torch
+
+    if torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def _to_file(job: TranslateJob, backend: Backend, output: Output) -> Manifest:

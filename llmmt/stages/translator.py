@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from llmmt.corpus.languages import Langs, LangsField, looks_swapped
+from llmmt.corpus.direction import is_swapped
+from llmmt.corpus.languages import Langs, LangsField
 from llmmt.corpus.lines import one_line
-from llmmt.corpus.pairs import Corpus, CorpusFiles, Pair
+from llmmt.corpus.pairs import Corpus, CorpusFiles, CorpusOptions, Pair
 from llmmt.decode.backend import LENGTH_RATIO, Backend, Task, TooLong, Translation
 from llmmt.decode.opening import open_backend
 from llmmt.decode.search import Search, Tick
+from llmmt.metrics.comet_folder import DEFAULT_COMET
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.devices import Precision
 from llmmt.runtime.errors import LlmmtError
@@ -33,7 +35,7 @@ class TranslateSettings(Settings):
     """Sample this many candidates, and keep the one that agrees best with the others."""
     utility: Literal["comet", "chrf"] = "comet"
     """How --mbr measures agreement."""
-    comet_model: str = "Unbabel/wmt22-comet-da"
+    comet_model: str = DEFAULT_COMET
     """The COMET model for --mbr."""
     epsilon: Annotated[float, Field(gt=0, lt=1)] = 0.02
     """--mbr never samples a token less probable than this."""
@@ -82,20 +84,22 @@ class TranslatorSettings(TranslateSettings):
     def task(self, backend: Backend, langs: Langs) -> Task:
         beam = 1 if self.mbr else self.beam or backend.default_beam
         search = Search(beam, self.length_penalty, self.mbr, self.epsilon, self.seed)
-        task = Task(langs, search, self.length_ratio, self._examples(langs))
+        task = Task(langs, search, self.length_ratio, self.shown_pairs(langs))
         backend.check([], task)
         return task
 
-    def _examples(self, langs: Langs) -> tuple[Pair, ...]:
-        if not self.examples:
+    def open_examples(self) -> Corpus | None:
+        return CorpusOptions(corpus=self.examples).open(self.langs) if self.examples else None
+
+    def shown_pairs(self, langs: Langs) -> tuple[Pair, ...]:
+        if not (corpus := self.open_examples()):
             return ()
         if langs not in (self.langs, self.langs.reversed):
             raise LlmmtError(f"The examples are {self.langs}, so they cannot show {langs}.")
-        corpus = Corpus(tuple(self.examples), self.langs)
         pairs = tuple(islice(corpus.pairs(), self.shots))
         if len(pairs) < self.shots:
             raise LlmmtError(f"{corpus} has only {len(pairs)} pairs. Lower --shots.")
-        if looks_swapped(self.langs, *map("".join, zip(*pairs, strict=True))):
+        if is_swapped(self.langs, *zip(*corpus.sample(), strict=True)):
             raise LlmmtError(f"{corpus} looks like {self.langs.reversed}. Put the source first.")
         return pairs if langs == self.langs else tuple(pair.reversed for pair in pairs)
 

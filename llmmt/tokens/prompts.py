@@ -6,6 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 
+from llmmt.corpus.direction import UnknownDirection
 from llmmt.corpus.languages import Langs, language_name
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.settings import Escaped
@@ -58,7 +59,7 @@ class Prompts(BaseModel):
 
     def template(self, langs: Langs) -> str:
         if str(langs) not in self.templates:
-            raise LlmmtError(
+            raise UnknownDirection(
                 f"This model was fine-tuned for {' and '.join(self.templates)}, not for {langs}. "
                 "Change --langs, or fine-tune it for that direction."
             )

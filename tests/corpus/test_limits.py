@@ -10,7 +10,7 @@ import zipfile
 
 import pyarrow
 import pytest
-from pyarrow import parquet
+from pyarrow import ipc, parquet
 
 LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
 ENTITY_BOMB = f'<!DOCTYPE tmx [<!ENTITY e0 "ha">{LAUGHS}]><tmx>&e9;</tmx>'.encode()
@@ -33,12 +33,27 @@ def tar_bomb():
     return repeated(entry.tobuf(), b"\0", 2000)
 
 
-def parquet_bomb():
-    column = pyarrow.DictionaryArray.from_arrays([0] * 20_000, ["a" * 200_000])
+def one_value(rows, chars):
+    column = pyarrow.DictionaryArray.from_arrays([0] * rows, ["a" * chars])
+    return pyarrow.table({"en": column, "ja": column})
+
+
+def as_parquet(table):
     file = io.BytesIO()
-    table = pyarrow.table({"en": column, "ja": column})
     parquet.write_table(table, file, compression="zstd", store_schema=False)
     return file.getvalue()
+
+
+def as_arrow(table):
+    file = io.BytesIO()
+    with ipc.new_stream(file, table.schema, options=ipc.IpcWriteOptions(compression="zstd")) as out:
+        out.write_table(table)
+    return file.getvalue()
+
+
+def with_padding():
+    """The bulk is in a column that is not text, so only the sizes in the file give it away."""
+    return pyarrow.table({"en": ["a"], "ja": ["あ"], "padding": [bytes(70 << 20)]})
 
 
 CASES = {
@@ -55,7 +70,10 @@ CASES = {
     "wide.tmx.gz": (lambda: repeated(b"<tmx><tu><seg>", b"a", 4000), "limit of 8 MB"),
     "laughs.xlsx": (lambda: zipped("xl/sharedStrings.xml", ENTITY_BOMB), "uses the entity"),
     "vast.xlsx": (lambda: zipped("xl/workbook.xml", bytes(70 << 20)), "200 times its size"),
-    "vast.parquet": (parquet_bomb, "200 times its size"),
+    "vast.parquet": (lambda: as_parquet(one_value(20_000, 200_000)), "200 times its size"),
+    "wide.parquet": (lambda: as_parquet(one_value(256, 10_000_000)), "at most 1,000,000 char"),
+    "vast.arrow": (lambda: as_arrow(one_value(20_000, 200_000)), "200 times its size"),
+    "padded.arrow": (lambda: as_arrow(with_padding()), "200 times its size"),
     "vast.tar.gz": (tar_bomb, "200 times its size"),
     "vast.zip": (lambda: zipped("split/test", bytes(70 << 20)), "200 times its size"),
 }

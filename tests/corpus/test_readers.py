@@ -289,3 +289,30 @@ def test_ted_xml_and_dialogues(tmp_path):
     dialogues = json.loads(gzip.decompress((DATA / "ami/dev.json.gz").read_bytes()))
     turns = [(t["en_sentence"], t["ja_sentence"]) for x in dialogues for t in x["conversation"]]
     assert words(corpus(DATA / "ami/dev.json.gz").rows()) == words(turns)
+
+
+def test_two_tables_do_not_pass_for_two_sides(save):
+    with pytest.raises(LlmmtError, match="not one sentence a line"):
+        read(save("part-1.tsv", TSV), save("part-2.tsv", TSV))
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow"])
+def test_columnar_files_give_their_text_and_nothing_else(tmp_path, name):
+    def saved(table):
+        if name == "a.parquet":
+            parquet.write_table(table, tmp_path / name)
+        else:
+            options = pyarrow.ipc.IpcWriteOptions(compression="lz4")
+            with pyarrow.ipc.new_stream(tmp_path / name, table.schema, options=options) as stream:
+                stream.write_table(table)
+        return tmp_path / name
+
+    records = [{"id": [1], "translation": {"n": 1, "ja": t, "en": s}} for s, t in PAIRS * 60]
+    assert read(saved(pyarrow.Table.from_pylist([*records, {"id": [2]}]))) == PAIRS * 60
+    english, japanese = map(pyarrow.array, zip(*PAIRS, strict=True))
+    assert read(saved(pyarrow.table({"ja": japanese.dictionary_encode(), "en": english}))) == PAIRS
+    with pytest.raises(LlmmtError, match="is not text"):
+        read(saved(pyarrow.table({"en": [7], "ja": ["あ"]})))
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-30])
+    with pytest.raises(LlmmtError, match="cannot be read"):
+        read(tmp_path / name)

@@ -1,6 +1,7 @@
 import io
 import subprocess
 import sys
+import weakref
 from functools import partial
 from itertools import count
 
@@ -11,7 +12,9 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 import llmmt
+from llmmt.corpus.catalogue import public_set
 from llmmt.corpus.languages import Langs
+from llmmt.corpus.store import stored_files
 from llmmt.decode import opening, replicas
 from llmmt.decode.backend import Task, Translation
 from llmmt.decode.prompted import Prompted, translate_live
@@ -224,3 +227,48 @@ def test_replicas_share_the_work_and_keep_the_order(base, monkeypatch):
     assert not shared.workers
     assert decode(shared, requests, Search()) == expected
     assert len(shared.workers) == 1
+
+
+def test_a_public_set_serves_as_examples(base, source_file, tmp_path, pairs):
+    sides = zip(*pairs[:3], strict=True)
+    for file, lines in zip(stored_files(public_set("jesc"), EN_JA), sides, strict=True):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("\n".join(lines), encoding="utf-8")
+    options = {"model": str(base), "langs": "en-ja", "examples": "jesc", "shots": 2}
+    job = stage.TranslateJob(source=source_file, out=tmp_path / "out", **options)
+    assert job.task(job.open_backend(), EN_JA).examples == tuple(pairs[:2])
+    assert job.output().finished() is None
+
+
+def test_swapped_examples_of_one_script_are_refused(base, tmp_path):
+    (tmp_path / "a.tsv").write_text("Wir sind heute nicht zu Hause.\tWe are not at home.\n" * 5)
+    with pytest.raises(llmmt.LlmmtError, match="looks like de-en"):
+        llmmt.Translator(base, "en-de", examples=tmp_path / "a.tsv")
+
+
+def test_other_comet_weights_make_mbr_outputs_stale(tuned, source_file, tmp_path):
+    comet = tmp_path / "comet"
+    for name in ("checkpoints/model.ckpt", "encoder/config.json", "encoder/tokenizer.json"):
+        (comet / name).parent.mkdir(parents=True, exist_ok=True)
+        (comet / name).write_text("{}")
+    (comet / "hparams.yaml").write_text("class_identifier: regression_metric")
+    options = {"model": str(tuned), "langs": "en-ja", "mbr": 2, "comet_model": str(comet)}
+    job = stage.TranslateJob(source=source_file, out=tmp_path / "out", **options)
+    earlier = job.output().wanted
+    (comet / "checkpoints/model.ckpt").write_text("other weights")
+    assert job.output().changes(earlier) == ["the contents of comet_model changed"]
+
+
+def test_the_gpu_is_given_back_once_the_model_is_gone(tuned, source_file, tmp_path, monkeypatch):
+    models, held, load_on = [], [], opening.load_on
+
+    def watched(*args):
+        decoder = load_on(*args)
+        models.append(weakref.ref(decoder.model))
+        return decoder
+
+    monkeypatch.setattr(opening, "load_on", watched)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: held.append(models[0]() is not None))
+    llmmt.translate(source_file, model=str(tuned), langs="en-ja", out=tmp_path / "out")
+    assert held[-1:] == [False]

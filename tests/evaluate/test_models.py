@@ -7,6 +7,7 @@ import llmmt
 from llmmt import LlmmtError
 from llmmt.corpus.languages import Langs
 from llmmt.decode import opening
+from llmmt.decode.prompted import Prompted
 from llmmt.metrics.unbabel import comet_python
 from llmmt.stages.translate import TranslateSettings
 from llmmt.tokens.prompts import Prompts
@@ -115,3 +116,20 @@ def test_comet_scores_are_not_kept_for_other_weights(world, models):  # noqa: F8
     torch.save(saved, checkpoint)
     after = world.evaluate(systems, **options).results
     assert [x.score for x in after] == pytest.approx([x.score + 25 for x in before], abs=1e-3)
+
+
+def test_only_a_lacking_direction_lets_the_job_go_on(world, both_ways, monkeypatch):
+    def check(self, sources, task):
+        if task.langs.source == "ja":
+            raise LlmmtError("Something else is wrong.")
+
+    monkeypatch.setattr(Prompted, "check", check)
+    with pytest.raises(LlmmtError, match="Something else"):
+        world.evaluate({"base": both_ways}, **SHORT)
+
+
+def test_examples_from_the_test_set_are_refused(world, both_ways):
+    system = {"path": both_ways, "examples": world.folder / "talks.tsv"}
+    with pytest.raises(LlmmtError, match="give away line 1 of talks en-ja"):
+        world.evaluate({"base:en-ja": system}, shots=1, **SHORT)
+    assert not (world.out / "translations").exists()

@@ -138,3 +138,10 @@ def test_a_missing_pooler_is_refused(lealla, tmp_path, texts):
     save_file({k: v for k, v in tensors.items() if "pooler" not in k}, folder / "model.safetensors")
     with pytest.raises(LlmmtError, match=r"lacks 'pooler\.dense\.weight'"):
         vectors(folder, texts)
+
+
+def test_a_damaged_tokenizer_is_named(lealla, tmp_path, texts):
+    folder = shutil.copytree(lealla, tmp_path / "LEALLA-large")
+    (folder / "tokenizer.json").write_text("{}")
+    with pytest.raises(LlmmtError, match=r"tokenizer\.json is damaged"):
+        vectors(folder, texts)

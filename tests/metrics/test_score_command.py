@@ -68,3 +68,16 @@ def test_only_lf_ends_a_line(files, tmp_path):
 def test_bad_input(files, changes, message):
     with pytest.raises(llmmt.LlmmtError, match=message):
         llmmt.score(**{"hyp": "good"} | files | changes)
+
+
+@pytest.mark.parametrize("name", ["good", "ref", "src"])
+def test_blank_lines_after_the_end_change_nothing(files, tmp_path, name):
+    before = llmmt.score("good", **files)
+    (tmp_path / name).write_text((tmp_path / name).read_text() + "\n  \n")
+    assert llmmt.score("good", **files) == before
+
+
+def test_swapped_languages_of_one_script_are_noticed(files, tmp_path):
+    (tmp_path / "ref").write_text("Wir sind heute nicht zu Hause.\n" * 40)
+    with pytest.raises(llmmt.LlmmtError, match="look like en-de"):
+        llmmt.score("good", **files | {"langs": "de-en"})

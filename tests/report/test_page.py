@@ -99,3 +99,14 @@ def test_the_metric_switch_changes_tables_and_sentences(page, paper_sized):
     bleu = next(x for x in paper_sized.results if (x.system, x.metric) == ("base", "bleu"))
     assert page.locator(".scores:visible td").first.text_content() == f"{bleu.score:.2f}"
     assert "by BLEU" in page.text_content("#tally")
+
+
+def test_curves_are_drawn_against_updates_or_tokens(page):
+    def last_tick():
+        return page.locator("#training svg:visible").first.locator(".middle").last.text_content()
+
+    assert last_tick() == "1.5k"
+    choose(page, along="tokens")
+    assert last_tick() == "10k"
+    assert page.locator("#training svg:visible .rule").count() == 2 * 2
+    assert page.evaluate(CLASHES) == []
