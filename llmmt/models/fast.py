@@ -31,6 +31,8 @@ def recompute_blocks(model: PreTrainedModel, count: int) -> None:
 
 def compile_blocks(objective: nn.Module, varying_shapes: bool) -> None:
     """Blocks share one compiled graph, so this takes seconds where a whole model takes minutes."""
+    # The graphs of a recipe's earlier stages count towards a limit, past which blocks run eagerly.
+    torch.compiler.reset()
     for block in blocks_of(objective):
         block.compile(dynamic=varying_shapes)
     for module in objective.modules():

@@ -1,6 +1,7 @@
 """What a model folder holds. Nothing here needs torch, so bad input is refused quickly."""
 
 import json
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -41,7 +42,7 @@ class ModelFolder:
         """The model that this adapter adapts; None for a whole model."""
         if not (self.path / ADAPTER_CONFIG).exists():
             return None
-        base = ModelFolder(self._read(ADAPTER_CONFIG)["base_model_name_or_path"])
+        base = ModelFolder(self._base_name())
         try:
             base.path  # noqa: B018
         except LlmmtError as error:
@@ -99,8 +100,21 @@ class ModelFolder:
                     "Restore that model, or fine-tune again."
                 )
 
+    def _base_name(self) -> str:
+        """A base that has moved along with its adapter, as in a run's folder, is followed."""
+        named = str(self._read(ADAPTER_CONFIG).get("base_model_name_or_path") or "")
+        if not named:
+            raise LlmmtError(f"Set base_model_name_or_path in {self.path / ADAPTER_CONFIG}.")
+        is_gone = Path(named).is_absolute() and not Path(named).exists()
+        if is_gone and (self.path / MANIFEST).exists():
+            made_at = Manifest.read(self.path / MANIFEST).settings.get("out", "")
+            beside = (self.path / os.path.relpath(named, made_at or self.path)).resolve()
+            if (beside / CONFIG).exists():
+                return str(beside)
+        return named
+
     def _read(self, name: str) -> dict[str, Any]:
         try:
-            return json.loads((self.path / name).read_bytes())
-        except ValueError as error:
+            return dict(json.loads((self.path / name).read_bytes()))
+        except (ValueError, TypeError) as error:
             raise LlmmtError(f"{self.path / name} is not valid JSON ({error}). Mend it.") from None

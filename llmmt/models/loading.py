@@ -3,12 +3,13 @@
 from typing import Any
 
 import torch
+from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.utils import logging as transformers_logging
 
-from llmmt.models.folders import ModelFolder
+from llmmt.models.folders import CONFIG, ModelFolder
 from llmmt.runtime.errors import LlmmtError
 
 
@@ -24,7 +25,11 @@ def load_config(folder: ModelFolder, **overrides: Any) -> Any:
         )
     if folder.base:
         return load_config(folder.base, **overrides)
-    return AutoConfig.from_pretrained(folder.path, trust_remote_code=False, **overrides)
+    try:
+        return AutoConfig.from_pretrained(folder.path, trust_remote_code=False, **overrides)
+    except (StrictDataclassError, ValueError) as error:
+        reason = " ".join(str(error).split())
+        raise LlmmtError(f"{folder.path / CONFIG} is unsound ({reason}). Mend it.") from None
 
 
 def empty_causal_lm(
@@ -65,6 +70,7 @@ def load_whole(kind: Any, folder: ModelFolder, config: Any, dtype: torch.dtype) 
             dtype=dtype,
             trust_remote_code=False,
             output_loading_info=True,
+            ignore_mismatched_sizes=True,  # refused below, with the cause
         )
     except (OSError, SafetensorError) as error:
         raise LlmmtError(f"{folder.name} cannot be loaded: {error}. Copy it again.") from None
@@ -72,5 +78,9 @@ def load_whole(kind: Any, folder: ModelFolder, config: Any, dtype: torch.dtype) 
         raise LlmmtError(
             f"{folder.name} lacks {len(missing)} of its weights, such as {missing[0]}. "
             "Copy it again."
+        )
+    if misfits := sorted(name for name, *_ in report["mismatched_keys"]):
+        raise LlmmtError(
+            f"{folder.name}: {misfits[0]} has another shape than its {CONFIG} says. Copy it again."
         )
     return model

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import nn
+from transformers import PreTrainedModel
 
 from llmmt.runtime.errors import LlmmtError, suggestion
 
@@ -20,17 +21,18 @@ class Lora:
     modules: Sequence[str] = ()
     """Empty for query, key and value."""
 
-    def attach(self, model: nn.Module) -> Any:
+    def attach(self, model: PreTrainedModel) -> Any:
         """Put adapters into `model` and freeze the rest. The result is what saves them."""
         from peft import LoraConfig, get_peft_model
 
+        head = model.get_output_embeddings()  # the loss applies its weights, past any adapter
         layers = {
             name.rpartition(".")[2]: layer
             for name, layer in model.named_modules()
-            if isinstance(layer, nn.Linear) or type(layer).__name__ == "Conv1D"
+            if (isinstance(layer, nn.Linear) or type(layer).__name__ == "Conv1D")
+            and layer is not head
         }
         targets = list(self.modules) or [name for name in _QUERY_KEY_VALUE if name in layers]
-        layers.pop("lm_head", None)  # the loss applies the head's weights itself
         for name in targets or ["q_proj"]:
             if name not in layers:
                 hint = suggestion(name, layers)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from llmmt.recipe.corpora import Corpora
 from llmmt.recipe.schema import Item, Recipe
-from llmmt.recipe.steps import TRAINING, Steps
+from llmmt.recipe.steps import TRAINING, Steps, earlier_jobs
 from llmmt.recipe.wiring import Wiring
 from llmmt.stages.evaluate import EvaluateJob
 
@@ -21,8 +21,14 @@ class Graph:
 
 
 def build_graph(recipe: Recipe, root: Path, folder: Path, overwrite: bool) -> Graph:
-    """Nothing is read or downloaded."""
-    steps, suite = Steps(folder, overwrite), recipe.tests.beside(root)
+    """No corpus is read, and nothing is downloaded."""
+    # Twice: only the whole recipe shows which of the earlier outputs must keep their places.
+    survey = _graph(recipe, root, Steps(folder, overwrite, earlier_jobs(folder), surveying=True))
+    return _graph(recipe, root, Steps(folder, overwrite, survey.steps.still_wanted()))
+
+
+def _graph(recipe: Recipe, root: Path, steps: Steps) -> Graph:
+    suite = recipe.tests.beside(root)
     tests = [
         Item(**entry.spec.model_dump(exclude={"langs"}), langs=entry.spec.read_as(entry.langs))
         for entry in suite.entries()
@@ -33,17 +39,19 @@ def build_graph(recipe: Recipe, root: Path, folder: Path, overwrite: bool) -> Gr
     systems, data, texts = {}, [], []
     for name, system in recipe.systems.items():
         corpora = Corpora(steps, name, system, recipe.langs, root, held_out)
-        seeds: list[int | None] = [] if system.kind == "given" else [*system.seeds]
+        seeds: list[int | None] = [*system.seeds]
         for seed in seeds or [None]:
-            run = name if seed is None else f"{name}@{seed}"
-            for langs, path in Wiring(corpora, seed).models().items():
+            wiring = Wiring(corpora, seed)
+            for langs, path in wiring.models().items():
+                # One model that no seed reaches must not pass for several runs with no spread.
+                run = f"{name}@{seed}" if wiring.reseeded else name
                 key = f"{run}:{langs}" if langs else run
                 systems[key] = {"path": path, "translate": system.translate}
         data += corpora.used
         texts += [root / file for file in system.data.replay + system.data.mono_dev]
     shown = [step.out for step in steps if step.stage_name in ("filter", "exclude", *TRAINING)]
     fields = {"suite": suite, "system": systems, "baseline": recipe.baseline, "manifests": shown}
-    fields |= {"out": folder / "report", "overwrite": overwrite}
+    fields |= {"out": steps.folder / "report", "overwrite": steps.overwrite}
     evaluation = EvaluateJob.parse(recipe.evaluate.model_dump(exclude_unset=True) | fields)
     return Graph(steps, evaluation, _distinct(data), tests, list(dict.fromkeys(texts)))
 

@@ -25,7 +25,14 @@ def read_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
         key, is_assignment, text = override.partition("=")
         if not is_assignment or not key:
             raise LlmmtError(f"Write the override {override!r} as key=value, as in sft.epochs=3.")
-        tree = _with(tree, key, parse_yaml(text, override))
+        value = parse_yaml(text, override)
+        section, _, entry = key.partition(".")
+        if section == "systems" and value is False and "." not in entry:
+            systems = _mapping(tree.get("systems"), "systems")
+            if entry not in systems:
+                hint = suggestion(entry, systems)
+                raise LlmmtError(f"{override}: there is no such system to drop. {hint}")
+        tree = _with(tree, key, value)
     known = [*Recipe.model_fields, *System.model_fields]
     if unknown := [key for key in tree if key not in known]:
         raise LlmmtError(f"{name}: unknown setting {unknown[0]!r}. {suggestion(unknown[0], known)}")

@@ -41,6 +41,10 @@ class Steps:
 
     folder: Path
     overwrite: bool
+    made: Mapping[str, Path]
+    """Where earlier runs left these jobs. Each keeps its place, whatever systems come and go."""
+    surveying: bool = False
+    """Give new jobs no real place, so that nothing which follows them is taken for an old job."""
     by_identity: dict[str, Step] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Step]:
@@ -54,20 +58,20 @@ class Steps:
         given = {key: value for key, value in fields.items() if value is not None}
         wanted = self.folder / name
         job = getattr(llmmt, stage).job_type.parse(settings | given | {"out": wanted})
-        identity = _identity(stage, job.model_dump(mode="json"))
+        identity = _identity(job.model_dump(mode="json"), self.folder)
         if identity not in self.by_identity:
-            out = self._place(stage, identity, wanted, owner)
+            out = self.made.get(identity) or self._free_place(wanted, owner)
             job = job.model_copy(update={"out": out, "overwrite": self.overwrite})
             self.by_identity[identity] = Step(stage, job)
         return self.by_identity[identity].out
 
-    def _place(self, stage: str, identity: str, wanted: Path, owner: str) -> Path:
-        taken = {step.out for step in self}
-        if stage in TRAINING:  # adding or renaming a system must not cost a training run
-            for record in sorted(wanted.parent.glob(f"*/{MANIFEST}")):
-                place = record.parent.with_name(record.parent.name.removesuffix(".partial"))
-                if place not in taken and _recorded(stage, record) == identity:
-                    return place
+    def still_wanted(self) -> dict[str, Path]:
+        return {key: place for key, place in self.made.items() if key in self.by_identity}
+
+    def _free_place(self, wanted: Path, owner: str) -> Path:
+        if self.surveying:
+            return self.folder / "unplaced" / str(len(self.by_identity))
+        taken = {*self.made.values(), *(step.out for step in self)}
         suffix = wanted.suffix if wanted.suffix in (".tsv", ".txt") else ""
         stem = wanted.name.removesuffix(suffix)
         names = [
@@ -78,16 +82,26 @@ class Steps:
         return next(p for name in names if (p := wanted.with_name(name + suffix)) not in taken)
 
 
-def _identity(stage: str, settings: Mapping[str, Any]) -> str:
+def _identity(settings: Mapping[str, Any], folder: Path) -> str:
+    """No two stages have the same settings. Paths in `folder` are relative, so that it can move."""
     kept = {key: value for key, value in settings.items() if key not in _NOT_IDENTITY}
-    return json.dumps([stage, kept], sort_keys=True)
+    return json.dumps(kept, sort_keys=True).replace(json.dumps(f"{folder}/")[:-1], '"./')
 
 
-def _recorded(stage: str, record: Path) -> str | None:
-    try:
-        return _identity(stage, Manifest.read(record).settings)
-    except LlmmtError:
-        return None
+def earlier_jobs(folder: Path) -> dict[str, Path]:
+    """Each job that has an output or a draft in a run's folder, and its place."""
+    records = [*folder.glob(f"*/*/{MANIFEST}"), *folder.glob(f"*/*.{MANIFEST}")]
+    jobs: dict[Path, str] = {}
+    for record in sorted(records, key=lambda path: path.stat().st_mtime_ns):  # the newest counts
+        try:
+            settings = Manifest.read(record).settings
+        except LlmmtError:
+            continue  # the step that wants this place will say so
+        named = str(record).removesuffix(MANIFEST)[:-1]
+        place = Path(named.removesuffix(".partial"))
+        jobs.pop(place, None)
+        jobs[place] = _identity(settings, Path(settings.get("out", "")).parent.parent)
+    return {identity: place for place, identity in jobs.items()}
 
 
 def manifest_path(out: Path) -> Path:

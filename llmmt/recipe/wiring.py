@@ -26,7 +26,7 @@ class Wiring:
             self.corpora.name,
             self.corpora.langs,
         )
-        self._reseeded = False
+        self.reseeded = False
 
     def models(self) -> Models:
         """Add this system's steps, and return its results."""
@@ -38,8 +38,8 @@ class Wiring:
         """A step with the settings of the section `key`."""
         section: Settings = getattr(self.system, key)
         if self.seed is not None and key in self.system.reseed:
-            fields["seed"], self._reseeded = self.seed, True
-        suffix = f"@{self.seed}" if self._reseeded else ""
+            fields["seed"], self.reseeded = self.seed, True
+        suffix = f"@{self.seed}" if self.reseeded else ""
         return self.corpora.steps.add(stage, name + suffix, self.name, section, **fields)
 
     def _given(self) -> Models:

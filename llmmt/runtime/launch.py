@@ -4,9 +4,12 @@ import json
 import os
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
@@ -55,7 +58,7 @@ def run_launched(launcher: str, stage: str, job: Settings, shared_folder: Path |
         folder = Path(name).resolve()
         (folder / "job.json").write_text(job.model_dump_json(exclude_unset=True), encoding="utf-8")
         command = [*words, "llmmt.runtime.launch", stage, str(folder)]
-        status = subprocess.run(command, stdout=2, check=False).returncode
+        status = _run_passing_on_sigterm(command, str(folder))
         if (folder / "error.txt").exists():
             raise LlmmtError((folder / "error.txt").read_text(encoding="utf-8"))
         if status:
@@ -64,6 +67,30 @@ def run_launched(launcher: str, stage: str, job: Settings, shared_folder: Path |
                 "above. Run the same command to go on from what was saved."
             )
         return json.loads((folder / "result.json").read_bytes())
+
+
+def _run_passing_on_sigterm(command: list[str], mark: str) -> int:
+    """To the ranks themselves: `deepspeed` would die of it, and leave them running unsaved."""
+    import psutil
+
+    def pass_on(*_: object) -> None:
+        top, ranks = psutil.Process(launcher.pid), []
+        for process in top.children(recursive=True):
+            with suppress(psutil.Error):
+                if mark in process.cmdline() and "LOCAL_RANK" in process.environ():
+                    ranks.append(process)
+        for member in ranks or [top]:
+            with suppress(psutil.Error):
+                member.terminate()
+
+    with subprocess.Popen(command, stdout=2) as launcher:
+        if threading.current_thread() is not threading.main_thread():
+            return launcher.wait()
+        earlier = signal.signal(signal.SIGTERM, pass_on)
+        try:
+            return launcher.wait()
+        finally:
+            signal.signal(signal.SIGTERM, earlier)
 
 
 def _run_as_rank(stage: str, folder: Path) -> None:

@@ -126,13 +126,7 @@ class Output:
         if earlier is None:
             return None
         if changes := self.changes(earlier):
-            if self.precious:
-                self._refuse_unless_overwriting(self.job.out, changes)
-            if not self.is_file and (added := _visible(self.path) - {*earlier.entries, MANIFEST}):
-                raise LlmmtError(
-                    f"{self.job.out} must be made anew ({'; '.join(changes)}), but {min(added)} "
-                    "was added to it and would be lost. Move that, or choose another --out."
-                )
+            self._check_replaceable(earlier, changes)
             return None
         say(f"{self.stage}: {self.job.out} is up to date")
         return earlier
@@ -150,15 +144,20 @@ class Output:
                 f"Another job is writing {self.job.out}. Wait for it, or choose another --out."
             ) from None
         with lock:
+            # Another job may have finished here since `finished` looked.
+            if self.precious and (earlier := self.existing()) and (found := self.changes(earlier)):
+                self._check_replaceable(earlier, found)
             draft = self._start_draft()
             try:
                 yield draft
             except BaseException:
-                untouched = self.precious and not any(draft.path.iterdir())
+                untouched = self.precious and not (self._has_checkpoints or _visible(draft.path))
                 if untouched or not self.resumable:
+                    self._clear_work()
                     shutil.rmtree(self.work, ignore_errors=True)
                 raise
             self._publish(draft)
+            self._clear_work()
         shutil.rmtree(self.work, ignore_errors=True)
 
     def draft(self) -> Draft:
@@ -169,14 +168,25 @@ class Output:
     def _lock_path(self) -> Path:
         return self.work / "lock"
 
+    @property
+    def _has_checkpoints(self) -> bool:
+        return (self.work / "checkpoints").exists()
+
+    def _clear_work(self) -> None:
+        """The record goes first and the lock stays, so what a kill leaves is known as litter."""
+        (self.work / MANIFEST).unlink(missing_ok=True)
+        for entry in set(self.work.iterdir()) - {self._lock_path}:
+            shutil.rmtree(entry, ignore_errors=True) if entry.is_dir() else entry.unlink()
+
     def _start_draft(self) -> Draft:
         draft, record = self.draft(), self.work / MANIFEST
         changes = self.changes(Manifest.read(record)) if record.exists() else []
-        if changes and self.precious and (self.work / "checkpoints").exists():
+        if changes and self.precious and self._has_checkpoints:
             self._refuse_unless_overwriting(self.work, changes)
-        if changes or not self.resumable:
-            for entry in set(self.work.iterdir()) - {self._lock_path}:
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        if changes or not (self.resumable and record.exists()):
+            self._clear_work()
+            if left := _visible(self.work) - {self._lock_path.name}:
+                raise LlmmtError(f"{self.work / min(left)} cannot be removed. Remove it yourself.")
         self.wanted.write(record)
         if not self.is_file:
             draft.path.mkdir(exist_ok=True)
@@ -185,14 +195,25 @@ class Output:
     def _publish(self, draft: Draft) -> None:
         if self.is_file:
             draft.manifest.content = fingerprint([draft.path])
-            draft.path.replace(self.path)
+            # In this order, a kill cannot leave a file that its manifest disowns.
+            self.path.unlink(missing_ok=True)
             draft.manifest.write(self.manifest_path)
+            draft.path.replace(self.path)
             return
         draft.manifest.entries = sorted(_visible(draft.path) - {MANIFEST})
         draft.manifest.write(draft.path / MANIFEST)
         if self.path.exists():
             self.path.rename(self.work / "replaced")
         draft.path.rename(self.path)
+
+    def _check_replaceable(self, earlier: Manifest, changes: list[str]) -> None:
+        if self.precious:
+            self._refuse_unless_overwriting(self.job.out, changes)
+        if not self.is_file and (added := _visible(self.path) - {*earlier.entries, MANIFEST}):
+            raise LlmmtError(
+                f"{self.job.out} must be made anew ({'; '.join(changes)}), but {min(added)} "
+                "was added to it and would be lost. Move that, or choose another --out."
+            )
 
     def _refuse_unless_overwriting(self, place: Path, changes: list[str]) -> None:
         if not self.job.overwrite:

@@ -23,7 +23,7 @@ from llmmt.tokens.tokenizer import Tokenizer, load_tokenizer
 
 
 class RowSettings(Settings):
-    length: Annotated[int, Field(ge=4)] = 2048
+    length: Annotated[int, Field(ge=4, le=2**24)] = 2048
     """Tokens in a row."""
     start_token: bool = True
     """Open each row with the tokenizer's start token, if it has one."""
@@ -52,6 +52,11 @@ class RowJob(RowSettings, OutputJob):
     tokenizer: ModelName
     """The model that will be trained on the rows: its folder or hub name."""
 
+    def tokenizer_inputs(self) -> dict[str, list[Path]]:
+        """A base model and its chat version may differ only in which token ends a text."""
+        tokenizer = load_tokenizer(self.tokenizer)
+        return {"tokenizer": [tokenizer.definition], "special tokens": tokenizer.configs}
+
 
 class PackJob(PackSettings, CorpusInput, RowJob):
     def open_layout(self) -> Layout:
@@ -61,8 +66,7 @@ class PackJob(PackSettings, CorpusInput, RowJob):
         self.open_layout()
 
     def output(self) -> Output:
-        corpus, tokenizer = self.open_corpus(), load_tokenizer(self.tokenizer)
-        return Output("pack", self, {"corpus": corpus.files, "tokenizer": [tokenizer.definition]})
+        return Output("pack", self, {"corpus": self.open_corpus().files, **self.tokenizer_inputs()})
 
 
 class PackTextJob(RowJob):
@@ -72,8 +76,7 @@ class PackTextJob(RowJob):
     """Their text encoding."""
 
     def output(self) -> Output:
-        tokenizer = load_tokenizer(self.tokenizer)
-        return Output("pack-text", self, {"text": self.text, "tokenizer": [tokenizer.definition]})
+        return Output("pack-text", self, {"text": self.text, **self.tokenizer_inputs()})
 
 
 @stage(PackJob)

@@ -64,6 +64,7 @@ def plan(job: PlanJob) -> Forecast:
     work = Workload(
         job.batch_size or (256 if job.method == "pretrain" else 64),
         rows.length if rows else job.length or usual,
+        has_fixed_rows=job.method == "pretrain" or job.measure,
     )
     if job.memory or job.card:
         hardware = Hardware.described(job.gpus, job.memory, job.card)

@@ -80,7 +80,7 @@ def pretrain(job: PretrainJob) -> Manifest:
     from llmmt.train.task import Task
 
     team, longest = join_team(), max(packed.length for packed in rows.values())
-    work = Workload(min(job.batch_size, len(training)), longest)
+    work = Workload(min(job.batch_size, len(training)), longest, has_fixed_rows=True)
     plan = Planner(shape_of(folder, None), work, Hardware.at_hand(team), job).choose()
     with team.writing(output) as draft:
         trainee = load_trainee(folder, job, longest)

@@ -2,13 +2,14 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from llmmt.corpus.pairs import CorpusInput
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.settings import Settings, stage
 from llmmt.tokens.vocabulary import write_byte_bpe
+from llmmt.train.settings import Seed
 
 _MOST_PAIRS = 1_000_000
 
@@ -26,7 +27,7 @@ class ScratchSettings(Settings):
     """The longest input."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0
     """The dropout rate in the model's config. rinna's is 0.1."""
-    seed: NonNegativeInt = 1
+    seed: Seed = 1
     """Decides the weights."""
 
     @model_validator(mode="after")

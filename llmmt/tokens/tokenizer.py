@@ -30,10 +30,10 @@ class Tokenizer(ABC):
     def __init__(self, definition: Path) -> None:
         self.definition = definition
         self.folder = definition.parent
+        self.configs = [self.folder / name for name in _CONFIGS if (self.folder / name).exists()]
         named = {}
-        for name in _CONFIGS:
-            if (self.folder / name).exists():
-                named.update(json.loads((self.folder / name).read_bytes()))
+        for file in self.configs:
+            named.update(json.loads(file.read_bytes()))
         self.start_id = self._special_id(named.get("bos_token", "<s>"))
         end_id = self._special_id(named.get("eos_token", "</s>"))
         if end_id is None:

@@ -45,6 +45,7 @@ class Hardware:
         if device.type == "cuda":
             name = torch.cuda.get_device_name(device)
             torch.cuda.empty_cache()  # an earlier stage of a recipe may have run here
+            torch.cuda.reset_peak_memory_stats(device)
             free, total = torch.cuda.mem_get_info(device)
             allowed = total * torch.cuda.get_per_process_memory_fraction(device)
             memory = min(free - GIB / 2, allowed)  # NCCL and cuBLAS allocate later

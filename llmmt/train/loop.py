@@ -71,7 +71,7 @@ class _Run:
                     self.snapshots.save(self.state.step)
                 if overdue or stopping or self._due(self.settings.save_every):
                     self._checkpoint()
-                if stopping and not self._finished():
+                if stopping:
                     raise LlmmtError(
                         f"Stopped as asked, and saved at update {self.state.step:,}. "
                         "Run the same command to go on."

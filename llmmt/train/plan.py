@@ -33,6 +33,7 @@ class Workload:
     length: int
     """The tokens to allow for one row or pair."""
     longest: int = 0
+    has_fixed_rows: bool = False
 
 
 class Plan(BaseModel):
@@ -90,8 +91,11 @@ class Planner:
 
     def choose(self, trust_overrides: bool = True) -> Plan:
         """The fastest plan that fits. What the user has set is taken as it is."""
-        if self.settings.fp8 and self.hardware.is_gpu and not self.hardware.card.has_fp8:
+        fp8_kernels = self.settings.fp8 and self.hardware.is_gpu
+        if fp8_kernels and not self.hardware.card.has_fp8:
             raise LlmmtError(f"{self.hardware.name} has no FP8. Leave --fp8 out.")
+        if fp8_kernels and self.work.has_fixed_rows and self.work.length % 16:
+            raise LlmmtError("--fp8 needs rows whose --length is a multiple of 16. Pack again.")
         if plan := self._fastest_that_fits():
             return plan
         leanest = min(self._candidates(), key=lambda plan: plan.peak)

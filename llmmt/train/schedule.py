@@ -16,7 +16,8 @@ class Schedule:
     def __init__(self, settings: TrainSettings, examples: int) -> None:
         self._settings, self._examples = settings, examples
         self.per_epoch = math.ceil(examples / settings.batch_size)
-        self.total = settings.max_steps or math.ceil(round(settings.epochs * self.per_epoch, 6))
+        by_epochs = max(1, math.ceil(round(settings.epochs * self.per_epoch, 6)))
+        self.total = settings.max_steps or by_epochs
         warmup = settings.warmup if settings.warmup >= 1 else settings.warmup * self.total
         self._warmup = max(1, math.ceil(round(warmup, 6)))
         self.eval_every = settings.eval_every or min(

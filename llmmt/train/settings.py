@@ -9,6 +9,7 @@ from llmmt.runtime.settings import Role, Settings
 from llmmt.train.zero_config import read_zero_config
 
 Share = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Schedule = Literal["cosine", "inverse-sqrt", "wsd"]
 Count = Annotated[PositiveInt | None, Role.INCIDENTAL]
 
@@ -64,7 +65,7 @@ class TrainSettings(FitSettings):
     """The largest gradient norm; 0 for no clipping."""
     dropout: Share | None = None
     """Replace every dropout rate in the model's config. The result keeps the new rate."""
-    seed: NonNegativeInt = 1
+    seed: Seed = 1
     """Decides the order of the data, dropout and any new weights."""
     eval_every: PositiveInt | None = None
     """Updates between dev evaluations. By default each epoch, or 20 times in a long run."""

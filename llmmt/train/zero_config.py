@@ -38,7 +38,8 @@ def read_zero_config(name: str) -> dict[str, Any]:
 
 
 def offloads(config: dict[str, Any]) -> bool:
-    return config["zero_optimization"].get("offload_optimizer", {}).get("device", "none") != "none"
+    offloading = config["zero_optimization"].get("offload_optimizer") or {}
+    return offloading.get("device", "none") != "none"
 
 
 def complete(config: dict[str, Any], bf16: bool, clip: float, parameters: int) -> dict[str, Any]:

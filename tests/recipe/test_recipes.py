@@ -1,6 +1,7 @@
 import json
 import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -75,6 +76,46 @@ def test_systems_share_stages_and_a_second_run_does_only_what_changed(run, tmp_p
     assert written(out) == second
 
 
+def test_no_system_takes_anothers_place_as_they_come_and_go_or_the_folder_moves(run, tmp_path):
+    def systems(*seeds):
+        listed = ", ".join(f"s{seed}: {{pack: {{seed: {seed}}}}}" for seed in seeds)
+        return f"systems={{{listed}}}", "baseline=null"
+
+    run(*systems(1, 2))
+    first = written(tmp_path / "out")
+    run(*systems(2), overwrite=True)
+    run(*systems(3, 1, 2), overwrite=True)
+    second = written(tmp_path / "out")
+    assert first.items() < second.items()
+    assert all(name.endswith("s3") for name in redone(first, second))
+
+    (tmp_path / "out").rename(tmp_path / "moved")
+    renamed = ["systems={new: {pack: {seed: 2}}}", "baseline=null"]
+    assert llmmt.run("recipe.yaml", renamed, out="moved").systems == ["new"]
+    assert written(tmp_path / "moved") == second
+
+
+def test_no_stage_trains_on_test_or_its_dev_pairs(run, pairs, tmp_path):
+    write_pairs(tmp_path / "train.tsv", pairs[:305])
+    write_pairs(tmp_path / "sft.tsv", pairs[280:304])
+    run("systems={mono: null}", "data.sft=sft.tsv")
+
+    def trained_on(step):
+        (file,) = json.loads((tmp_path / step / "manifest.json").read_text())["settings"]["corpus"]
+        return Path(file).read_text().splitlines()
+
+    assert trained_on("out/rows/train.en-ja") == list(map("\t".join, pairs[:297]))
+    assert not set(trained_on("out/sft/mono")) & set(map("\t".join, pairs[297:302]))
+    results = json.loads((tmp_path / "out/sft/mono/manifest.json").read_text())["results"]
+    assert results["examples en-ja"] == results["examples ja-en"] == 17
+
+
+def test_a_system_that_no_seed_reaches_is_one_run(run, tmp_path):
+    recipe = read_recipe("recipe.yaml", ["seeds=[1, 2]", "systems={mono: {sft: null}, mix: null}"])
+    graph = build_graph(recipe, tmp_path, tmp_path / "out", overwrite=False)
+    assert list(graph.evaluation.system) == ["mono", "mix@1", "mix@2"]
+
+
 def test_seeds_and_a_transformer_beside_a_language_model(run, tmp_path):
     outcome = run(
         "systems={llm: {sft: {method: full}}, nmt: {kind: transformer, directions: ja-en}}",
@@ -137,12 +178,13 @@ def test_gpus_starts_training_under_the_launcher(run, tmp_path):
     [
         ("pretrain.learnin_rate=1", "pretrain: unknown setting 'learnin_rate'. Did you mean 'lea"),
         ("basline=mono", "Did you mean 'baseline'"),
+        ("systems.mno=false", "no such system to drop. Did you mean 'mono'"),
         ("baseline=mno", "Did you mean 'mono'"),
         ("systems.mix.sft.method=ful", "system mix: sft.method"),
         ("systems.mix.pack.layout=en-de", "there is no 'en-de'"),
         ("sft.epochs", "as key=value"),
         ("data.sft=absent.tsv", "absent.tsv: no such file"),
-        ("tests.toy=[test.tsv, recipe.yaml]", "lines but"),
+        ("tests.toy=[test.tsv, recipe.yaml]", "test.tsv"),
         ("systems.mix={model: ./no/such/model, scratch: null}", "no such folder"),
         ("systems.other={kind: given, given: ./no/such/model}", "system other"),
         ("filter.encoder=./no/such/encoder", "no such folder"),

@@ -1,9 +1,13 @@
 import json
+import shutil
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 import llmmt
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.yaml_files import parse_yaml
 from llmmt.stages import pack as pack_module
 
@@ -102,3 +106,53 @@ def test_bad_yaml_is_refused_by_line(text, message):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_yaml_keys_stay_text_however_the_file_was_saved(encoding):
     assert parse_yaml("no: 1\r\n2022: 語\r\n".encode(encoding), "x") == {"no": 1, "2022": "語"}
+
+
+def test_another_end_token_makes_rows_stale(pack, rinna_tokenizer, tmp_path):
+    pack()
+    before = (tmp_path / "rows/rows.npy").read_bytes()
+    chat = shutil.copytree(rinna_tokenizer, tmp_path / "chat")
+    (chat / "tokenizer_config.json").write_text('{"eos_token": "[SEP]"}')
+    pack(tokenizer=chat)
+    assert (tmp_path / "rows/rows.npy").read_bytes() != before
+
+
+@pytest.mark.parametrize("renames", range(3))
+def test_a_file_stopped_at_any_rename_is_made_by_the_same_command(
+    renames, corpus_file, pairs, tmp_path, monkeypatch
+):
+    job = {"langs": "en-ja", "out": tmp_path / "side.txt"}
+    llmmt.side(corpus_file, side="source", **job)
+    allowed = [Path.replace] * renames
+    with monkeypatch.context() as dying:
+        dying.setattr(Path, "replace", lambda *paths: allowed.pop()(*paths))
+        with pytest.raises(IndexError):
+            llmmt.side(corpus_file, side="target", **job)
+    llmmt.side(corpus_file, side="target", **job)
+    assert job["out"].read_text().splitlines() == [pair.target for pair in pairs]
+
+
+class Training(OutputJob):
+    seed: int
+
+    def output(self):
+        return Output("training", self, {}, precious=True, resumable=True)
+
+
+def test_checkpoints_outlive_a_fault_but_not_the_record_of_their_job(tmp_path):
+    with suppress(KeyError), Training(out=tmp_path / "m", seed=1).output().writing() as draft:
+        (draft.work / "checkpoints").mkdir()
+        raise KeyError
+    assert (draft.work / "checkpoints").exists()
+    (draft.work / "manifest.json").unlink()  # as a kill leaves a draft that was being cleared
+    with Training(out=tmp_path / "m", seed=2).output().writing() as draft:
+        assert not (draft.work / "checkpoints").exists()
+
+
+def test_a_model_finished_while_another_job_started_up_is_not_replaced(tmp_path):
+    first, second = (Training(out=tmp_path / "m", seed=seed).output() for seed in (1, 2))
+    assert second.finished() is None
+    with first.writing():
+        pass
+    with pytest.raises(LlmmtError, match="seed was 1 and is now 2"), second.writing():
+        pass

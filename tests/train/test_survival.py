@@ -9,6 +9,7 @@ import time
 
 import psutil
 import pytest
+import torch
 from safetensors.torch import load_file
 
 import llmmt
@@ -214,3 +215,31 @@ def test_checkpoints_are_taken_by_time(job, at_update, tmp_path):
     at_update(4, lambda _: seen.extend(steps_in(tmp_path / "out.partial/checkpoints")))
     llmmt.pretrain(**job | {"save_every": None, "save_minutes": 1e-9})
     assert seen == [2, 3]
+
+
+def test_a_stop_in_the_last_update_is_obeyed_too(job, unbroken, at_update):
+    at_update(8, lambda _: os.kill(os.getpid(), signal.SIGTERM))
+    with pytest.raises(llmmt.LlmmtError, match="saved at update 8"):
+        llmmt.pretrain(**job)
+    llmmt.pretrain(**job)
+    assert weights(job["out"]) == weights(unbroken)
+
+
+def test_each_update_has_its_own_dropout(job, monkeypatch):
+    seeds, learn = set(), Worker.learn
+
+    def watched(*arguments):
+        seeds.add(torch.initial_seed())
+        return learn(*arguments)
+
+    monkeypatch.setattr(Worker, "learn", watched)
+    llmmt.pretrain(**job)
+    assert len(seeds) == 8
+
+
+def test_the_best_model_as_of_each_checkpoint_is_kept(tiny_neox, corpus_file, at_update, tmp_path):
+    seen = []
+    at_update(6, lambda _: seen.extend(steps_in(tmp_path / "out.partial/candidates")))
+    settings = {"langs": "en-ja", "max_steps": 6, "eval_every": 1, "save_every": 2, "batch_size": 8}
+    llmmt.sft(corpus_file, model=tiny_neox, method="full", out=tmp_path / "out", **settings)
+    assert seen == [2, 4, 5]
