@@ -1,4 +1,4 @@
-"""Prepare the real English-Japanese pairs of the `tanaka` and `small-paper` recipes.
+"""Prepare the real English-Japanese pairs of the recipes in docs/results.md.
 
     python benchmarks/small_corpora.py --data DATA --out corpora
 
@@ -44,7 +44,9 @@ def main() -> None:
     corpora = {
         "tanaka-noisy": with_mismatches(train[1000:], 0.1, rng),
         "tanaka-sft": train[:1000],
+        "tanaka-train": train[1000:],
         "all": train[1000:] + kyoto + tatoeba,
+        "small": train[1000:] + rng.sample(kyoto, 15_000) + tatoeba,
     }
     for split in ("dev", "test"):
         kftt = (f"kftt-data-1.0/data/orig/kyoto-{split}.{code}" for code in EN_JA)

@@ -78,8 +78,8 @@ class ModelFolder:
     @property
     def files(self) -> list[Path]:
         """Everything that decides what the model computes, for a fingerprint."""
-        described = [self.path / name for name in (CONFIG, PROMPTS_FILE)]
-        own = [*filter(Path.exists, described), self.tokenizer.definition, *self.weights]
+        described = [self.path / name for name in (CONFIG, ADAPTER_CONFIG, PROMPTS_FILE)]
+        own = [*filter(Path.exists, described), *self.tokenizer.files, *self.weights]
         return own + self.base.files if self.base else own
 
     def check_tokenizer_fits(self) -> None:

@@ -19,7 +19,7 @@ def fields_of(item: Item) -> dict[str, Any]:
     return item.model_dump(include={*CorpusSpec.model_fields, "langs"}, exclude_defaults=True)
 
 
-def _as_part(item: Item) -> dict[str, Any]:
+def as_part(item: Item) -> dict[str, Any]:
     return item.model_dump(include=set(Part.model_fields), exclude_defaults=True)
 
 
@@ -73,7 +73,7 @@ class Corpora:
             "exclude",
             f"data/{label}.tsv" if policy == "remove" else f"data/{label}.overlap.tsv",
             self.name,
-            held_out=list(map(_as_part, held_out)),
+            held_out=list(map(as_part, held_out)),
             overlap=policy,
             **fields_of(item),
         )
@@ -81,7 +81,7 @@ class Corpora:
 
     def gathered(self, items: Sequence[Item], langs: Langs, label: str) -> Path:
         """One plain file of these corpora, facing `langs`."""
-        parts = [_as_part(self._resolved(item)) for item in items]
+        parts = [as_part(self._resolved(item)) for item in items]
         return self.steps.add("gather", f"data/{label}.tsv", self.name, parts=parts, langs=langs)
 
     def joined(self, items: Sequence[Item], langs: Langs, label: str) -> Item | None:

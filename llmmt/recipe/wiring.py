@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from llmmt.corpus.languages import Langs
-from llmmt.recipe.corpora import Corpora, fields_of, langs_of
+from llmmt.recipe.corpora import Corpora, as_part, fields_of, langs_of
 from llmmt.recipe.schema import Item
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.settings import Settings
@@ -79,13 +79,14 @@ class Wiring:
                 fields |= self.system.pack.unpaired()
             return self._add("pack", f"rows/{label}.{facing}", "pack", **fields)
 
-        def text(label: str, files: list[Path]) -> Path | None:
+        def text(label: str, files: list[Path], held_out: list[Item]) -> Path | None:
             if not files or key != "pretrain":
                 return None
             shape = self.system.pack.model_dump(include=set(RowSettings.model_fields))
             fields = shape | {
                 "tokenizer": tokenizer,
                 "text": [self.corpora.root / f for f in files],
+                "held_out": list(map(as_part, held_out)) if self.system.overlap == "remove" else [],
             }
             return self.corpora.steps.add("pack_text", f"rows/{label}", self.name, **fields)
 
@@ -101,8 +102,10 @@ class Wiring:
             ],
             weights=weights if set(weights) != {1} else None,
             dev=rows(dev, "dev") if dev else None,
-            replay=text("replay", self.system.data.replay),
-            mono_dev=text("mono-dev", self.system.data.mono_dev),
+            replay=text(
+                "replay", self.system.data.replay, self.corpora.tests + self.corpora.items("dev")
+            ),
+            mono_dev=text("mono-dev", self.system.data.mono_dev, []),
         )
 
     def _layout(self, layout: str, langs: Langs) -> str:

@@ -5,35 +5,28 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from llmmt.corpus.languages import Langs
 from llmmt.corpus.overlap import Overlap
-from llmmt.corpus.pairs import Corpus, CorpusInput, Pair, write_pairs
-from llmmt.corpus.sources import named_set
+from llmmt.corpus.pairs import CorpusInput, Pair, write_pairs
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.progress import progress
-from llmmt.runtime.settings import Role, stage
-from llmmt.stages.gather import Part, PartField, part_inputs
+from llmmt.runtime.settings import stage
+from llmmt.stages.gather import part_inputs
+from llmmt.stages.held_out import HeldOut, open_held_out
 
 OverlapPolicy = Literal["remove", "count"]
 
 
 class ExcludeJob(CorpusInput, OutputJob):
-    held_out: Annotated[list[PartField], Field(min_length=1), Role.INCIDENTAL]
+    held_out: Annotated[HeldOut, Field(min_length=1)]
     """Test and dev sets: files, or public sets' names, which count in all their directions."""
     overlap: OverlapPolicy = "remove"
     """remove writes the pairs that do not overlap; count writes those that do, for inspection."""
 
-    def held_out_corpora(self) -> list[tuple[Part, Corpus]]:
-        def directions(part: Part) -> list[Langs]:
-            entry = None if part.langs else named_set(part.corpus)
-            return entry.directions if entry else [part.langs or self.langs]
-
-        return [(part, part.open(langs)) for part in self.held_out for langs in directions(part)]
-
     def output(self) -> Output:
-        inputs = {"corpus": self.open_corpus().files, **part_inputs(self.held_out_corpora())}
+        inputs = part_inputs(open_held_out(self.held_out, self.langs))
+        inputs["corpus"] = self.open_corpus().files
         return Output("exclude", self, inputs, is_file=True)
 
 
@@ -43,7 +36,8 @@ def exclude(job: ExcludeJob) -> Manifest:
     corpus, output = job.open_corpus(), job.output()
     if finished := output.finished():
         return finished
-    held_out, total = Overlap(corpus for _, corpus in job.held_out_corpora()), corpus.check().pairs
+    held_out = Overlap(found for _, found in open_held_out(job.held_out, job.langs))
+    total = corpus.check().pairs
     removing, overlapping = job.overlap == "remove", 0
 
     def wanted() -> Iterator[Pair]:

@@ -11,8 +11,8 @@ from llmmt.corpus.overlap import Overlap
 from llmmt.corpus.pairs import Corpus, Pair, batched
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.progress import progress, say
+from llmmt.stages.held_out import hold_out
 from llmmt.stages.nmt_vocabulary import learn_from_pairs
-from llmmt.stages.sft_data import _hold_out
 from llmmt.tokens.joint import JointVocabulary, write_frequencies
 from llmmt.tokens.lessons import StoredRows, Translating
 from llmmt.tokens.sequences import BLOCK, Ints, Sequences
@@ -37,7 +37,7 @@ def prepare_pairs(
     if dev:
         dev.check()
     elif found.pairs >= _FEWEST_TO_HOLD_OUT:
-        dev = _hold_out(corpus, found.pairs, folder / "dev.tsv")
+        dev = hold_out(corpus, found.pairs, folder / "dev.tsv")
     held_out = Overlap([dev] if dev else [])
 
     def training() -> Iterator[Pair]:

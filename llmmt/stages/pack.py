@@ -8,13 +8,16 @@ import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from llmmt.corpus.lines import read_lines
-from llmmt.corpus.pairs import CorpusInput, Encoding, as_list, batched
+from llmmt.corpus.overlap import Overlap
+from llmmt.corpus.pairs import CorpusInput, Encoding, Pair, as_list, batched
 from llmmt.models.folders import ModelName
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Draft, Output, OutputJob
 from llmmt.runtime.progress import progress
 from llmmt.runtime.settings import Escaped, Role, Settings, stage
+from llmmt.stages.gather import part_inputs
+from llmmt.stages.held_out import HeldOut, open_held_out
 from llmmt.tokens.layouts import PLAIN, Layout
 from llmmt.tokens.rows import write_rows
 from llmmt.tokens.sequences import BLOCK, Sequences, id_dtype, map_ahead
@@ -74,9 +77,12 @@ class PackTextJob(RowJob):
     """Files with one sentence or paragraph a line. No row holds text of two files."""
     encoding: Encoding = "utf-8"
     """Their text encoding."""
+    held_out: HeldOut = []
+    """Test sets whose sentences are left out, named as for `llmmt data exclude`."""
 
     def output(self) -> Output:
-        return Output("pack-text", self, {"text": self.text, **self.tokenizer_inputs()})
+        held_out = part_inputs(open_held_out(self.held_out, None))
+        return Output("pack-text", self, {"text": self.text, **held_out, **self.tokenizer_inputs()})
 
 
 @stage(PackJob)
@@ -107,21 +113,28 @@ def pack_text(job: PackTextJob) -> Manifest:
     if finished := output.finished():
         return finished
 
+    held_out = Overlap(found for _, found in open_held_out(job.held_out, None))
+    overlapping: set[tuple[Path, int]] = set()
+
     def lines(file: Path) -> Iterable[str]:
-        return filter(None, map(str.strip, read_lines(file, job.encoding)))
+        for number, line in enumerate(map(str.strip, read_lines(file, job.encoding))):
+            if Pair(line, "") in held_out:
+                overlapping.add((file, number))
+            elif line:
+                yield line
 
     tokenizer, counts = load_tokenizer(job.tokenizer), []
     for file in job.text:
         counts.append(sum(1 for _ in lines(file)))
         if not counts[-1]:
-            raise LlmmtError(f"{file} holds no text. Check the path.")
+            raise LlmmtError(f"{file} holds no text that is not held out. Check the path.")
         tokenizer.check_round_trip(next(batched(lines(file), 500)))
     blocks = (
         (n, block) for n, file in enumerate(job.text) for block in batched(lines(file), BLOCK)
     )
     with output.writing() as draft:
         tokens = _write(job, tokenizer, blocks, counts, draft)
-        draft.manifest.results = {"lines": sum(counts)} | tokens
+        draft.manifest.results = {"lines": sum(counts), "held_out": len(overlapping)} | tokens
     return draft.manifest
 
 

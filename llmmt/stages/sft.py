@@ -14,6 +14,7 @@ from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Draft
+from llmmt.runtime.progress import say
 from llmmt.runtime.settings import stage
 from llmmt.runtime.team import Team, join_team
 from llmmt.stages.sft_data import Prepared, prepare
@@ -81,6 +82,8 @@ def _train(
     trainee = load_trainee(folder, job, longest, lora, prompts)
     # In rows this long, attention across examples wastes a few hundredths of the work at most.
     row_length = max(64, shape.width // 6) if trainee.objective.packs_examples else None
+    if not row_length:
+        say(f"sft: {job.model} cannot keep packed examples apart, so they are padded instead")
     multiple = 16 if hardware.is_gpu else 1
     batches: list[Batches] = [ExampleBatches(s, mean, row_length, multiple) for s in splits]
     dev = dict(zip(["dev_loss"], batches[1:], strict=False))

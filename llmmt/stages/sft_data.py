@@ -1,25 +1,22 @@
 """From a fine-tuning job's corpora to examples on disk, and a dev set apart from them."""
 
 from collections.abc import Iterator
-from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.overlap import Overlap
-from llmmt.corpus.pairs import Corpus, Pair, batched, write_pairs
+from llmmt.corpus.pairs import Corpus, Pair, batched
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.progress import progress, say
+from llmmt.stages.held_out import hold_out, spread_sample
 from llmmt.stages.sft_settings import SftJob
 from llmmt.tokens.examples import write_examples
 from llmmt.tokens.prompts import Prompts
 from llmmt.tokens.sequences import BLOCK
 
 Directed = list[tuple[Corpus, tuple[Langs, ...]]]
-_MOST_HELD_OUT = 1000
 
 
 class Prepared(NamedTuple):
@@ -36,7 +33,7 @@ def prepare(job: SftJob, model: ModelFolder, prompts: Prompts, work: Path) -> Pr
     own_dev = not dev
     if own_dev:
         dev = [
-            (_hold_out(corpus, count.pairs, work / f"dev-{n}.tsv"), directions)
+            (hold_out(corpus, count.pairs, work / f"dev-{n}.tsv"), directions)
             for n, ((corpus, directions), count) in enumerate(zip(training, counts, strict=True))
             if count.pairs >= 20
         ]
@@ -83,23 +80,12 @@ def _facing(direction: Langs, corpus: Corpus, pairs: list[Pair]) -> list[Pair]:
     return pairs if direction == corpus.langs else [pair.reversed for pair in pairs]
 
 
-def _spread(corpus: Corpus, total: int, wanted: int) -> list[Pair]:
-    chosen = np.zeros(total, bool)
-    chosen[np.random.default_rng(0).choice(total, min(total, wanted), replace=False)] = True
-    return list(compress(corpus.pairs(), chosen))
-
-
-def _hold_out(corpus: Corpus, total: int, path: Path) -> Corpus:
-    write_pairs(path, _spread(corpus, total, min(_MOST_HELD_OUT, total // 20)))
-    return Corpus((path,), corpus.langs, columns=(1, 2))
-
-
 def _dev_sample(
     job: SftJob, dev: Directed, model: ModelFolder, limit: int
 ) -> dict[Langs, list[Pair]]:
     sample: dict[Langs, list[Pair]] = {}
     for corpus, directions in dev if job.scoring else ():
-        pairs = _spread(corpus, corpus.check().pairs, job.dev_sample)
+        pairs = spread_sample(corpus, corpus.check().pairs, job.dev_sample)
         # A source too long to decode would otherwise end the run at its first evaluation.
         short = [p for p in pairs if max(map(len, model.tokenizer.encode(p))) < limit // 3]
         sample |= {d: _facing(d, corpus, short) for d in directions if short}

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from llmmt.models.onednn import linear
 from llmmt.train.engine import Engine
 
 _ITERATIONS = 5
@@ -19,13 +20,15 @@ _A, _B, _C = 3.4445, -4.7750, 2.0315
 
 def orthogonal(matrix: Tensor) -> Tensor:
     """Nearly U V^T of the matrix's singular value decomposition, by Newton-Schulz iteration."""
-    if matrix.shape[-2] > matrix.shape[-1]:
-        return orthogonal(matrix.mT).mT
-    x = matrix / matrix.norm(dim=(-2, -1), keepdim=True).clamp(min=1e-12)
+    if matrix.ndim > 2:  # a stack of experts
+        return torch.stack(list(map(orthogonal, matrix)))
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonal(matrix.T).T
+    x = (matrix / matrix.norm().clamp(min=1e-12)).contiguous()
     x = x.bfloat16() if x.is_cuda else x
     for _ in range(_ITERATIONS):
-        gram = x @ x.mT
-        x = _A * x + (_B * gram + _C * gram @ gram) @ x
+        gram = linear(x, x)
+        x = _A * x + linear(_B * gram + _C * linear(gram, gram), x.T)
     return x
 
 

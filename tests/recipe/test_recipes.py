@@ -162,6 +162,8 @@ def test_several_language_pairs_with_weights_and_replay(run, tmp_path):
         "train-2.en-de",
     ]
     assert record["settings"]["weights"] == [1, 2]
+    replayed = json.loads((tmp_path / "out/rows/replay/manifest.json").read_text())["results"]
+    assert (replayed["lines"], replayed["held_out"]) == (55, 5)  # the German test set's English
     assert record["results"]["mono_loss"] != record["results"]["mono_loss_before"]
     prompts = json.loads((tmp_path / "out/sft/mono/prompts.json").read_text())["templates"]
     assert prompts["de-en"].startswith("Translate this from German to English")
