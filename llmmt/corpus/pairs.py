@@ -103,6 +103,7 @@ def split_commas(value: Any) -> Any:
 
 def _known_encoding(name: str) -> str:
     try:
+        "a".encode(name)  # which refuses hex and the other codecs that are not for text
         return codecs.lookup(name).name
     except LookupError:
         raise ValueError(f"{name!r} is no encoding. Try utf-8, utf-16 or cp932") from None

@@ -6,6 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from llmmt.corpus.direction import SAMPLE_LINES
+from llmmt.corpus.languages import own_script
 from llmmt.metrics.base import Measured
 from llmmt.metrics.ngrams import Floats, ReferenceNgrams, characters, mutual_matches, words
 from llmmt.runtime.errors import LlmmtError
@@ -23,6 +25,17 @@ _WORD_ORDERS, _CHARACTER_ORDERS, _BETA = 4, 6, 2
 def bleu_tokenizer(language: str) -> BleuTokenizer:
     code = language.partition("_")[0]
     return next((name for name, codes in _TOKENIZERS.items() if code in codes.split()), "13a")
+
+
+def require_spaces(language: str, references: Sequence[str]) -> None:
+    """A mistaken language would give Japanese or Chinese a BLEU over whole clauses."""
+    text, unspaced = "".join(references[:SAMPLE_LINES]), own_script("ja")
+    assert unspaced
+    if bleu_tokenizer(language) == "13a" and 2 * len(unspaced.findall(text)) > len(text):
+        raise LlmmtError(
+            f"The reference looks like Japanese or Chinese, not {language}. Check the languages, "
+            "or name BLEU's --tokenizer."
+        )
 
 
 class Bleu:

@@ -14,7 +14,7 @@ from llmmt.metrics.base import Measured, Metric
 from llmmt.metrics.checks import check_outputs
 from llmmt.metrics.comet import Comet, CometScorer
 from llmmt.metrics.comet_folder import DEFAULT_COMET
-from llmmt.metrics.lexical import Bleu, BleuTokenizer, Chrf, bleu_tokenizer
+from llmmt.metrics.lexical import Bleu, BleuTokenizer, Chrf, bleu_tokenizer, require_spaces
 from llmmt.metrics.ngrams import Floats
 from llmmt.models.encoder_folders import EncoderPrecision
 from llmmt.report.scores import Score
@@ -79,6 +79,8 @@ class Scorer:
         _require_aligned(sources, references, systems)
         if baseline is not None and baseline not in systems:
             raise LlmmtError(f"{baseline!r} is not a system. {suggestion(baseline, systems)}")
+        if "bleu" in self.settings.metrics and not self.settings.tokenizer:
+            require_spaces(langs.target, references)
         metrics: dict[str, Metric] = {x: self._metric(x, langs) for x in self.settings.metrics}
         outputs = list(systems.values())
         checks = dict(zip(systems, check_outputs(langs, sources, references, outputs), strict=True))

@@ -299,5 +299,5 @@ def test_gather_goes_by_contents_and_options_not_names(tmp_path, corpus_file, pa
     assert "up to date" in capsys.readouterr().err
     assert len(run(corpus_file, sample=60)) == 60
     assert run(corpus_file, seed=1) != first == run(corpus_file)
-    with pytest.raises(LlmmtError, match="too few"):
-        run(corpus_file, sample=401)
+    assert run(corpus_file, sample=401) == pairs
+    assert "fewer than 401 pairs" in capsys.readouterr().err

@@ -61,6 +61,8 @@ def test_only_lf_ends_a_line(files, tmp_path):
         ({"hyp": "absent"}, "no such file"),
         ({"reference": "empty"}, "empty is empty"),
         ({"langs": "ja-en"}, "look like en-ja"),
+        ({"langs": "en-de"}, "looks like Japanese or Chinese"),
+        ({"encoding": "hex"}, "is no encoding"),
         ({"metrics": "blue"}, "metrics"),
         ({"metrics": "comet", "comet_model": "."}, "not a COMET model"),
     ],
