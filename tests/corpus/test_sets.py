@@ -15,7 +15,6 @@ from llmmt.cli.main import main
 from llmmt.corpus.catalogue import Download, SetUnavailable, catalogue
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.spec import CorpusSpec
-from llmmt.runtime.errors import LlmmtError
 from llmmt.stages.data import fetch
 from llmmt.stages.gather import gather
 from tests.helpers import DATA, needs_data
