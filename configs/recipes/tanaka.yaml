@@ -8,7 +8,7 @@ tests: {tanaka: tanaka-test.tsv}
 filter: {encoder: sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}
 scratch: {vocabulary: 4000, width: 128, layers: 3}
 pack: {length: 64}
-pretrain: {batch_size: 16, max_steps: 2400, learning_rate: 3e-3, warmup: 0.05, eval_every: 400}
+pretrain: {batch_size: 16, max_steps: 3200, learning_rate: 3e-3, warmup: 0.05, eval_every: 800}
 sft: {method: full, batch_size: 32, max_steps: 100, learning_rate: 5e-4, warmup: 10}
 
 systems:

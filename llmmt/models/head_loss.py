@@ -12,9 +12,14 @@ from torch import Tensor, nn
 
 from llmmt.models.onednn import linear, weight_gradient
 
-# Logits a slice: enough to fill a GPU; few enough to stay near a CPU's cache.
-SLICE_LOGITS = {"cuda": 2**27, "cpu": 2**24}
+# Logits a slice: enough to fill a GPU; on a CPU, few enough that their memory is used again.
+SLICE_LOGITS = {"cuda": 2**27, "cpu": 2**21}
+FEWEST_TOKENS = 512  # every slice costs a pass over the whole head's gradient
 LossAndGradient = Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor]]
+
+
+def slice_tokens(device_type: str, vocabulary: int) -> int:
+    return max(FEWEST_TOKENS, SLICE_LOGITS[device_type] // vocabulary)
 
 
 def _loss_and_gradient(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
@@ -52,7 +57,7 @@ class _SlicedLoss(torch.autograd.Function):
             for x, need in zip((hidden, weight, bias), ctx.needs_input_grad, strict=False)
         )
         total = hidden.new_zeros((), dtype=torch.float32)
-        step = max(1, SLICE_LOGITS[hidden.device.type] // len(weight))
+        step = slice_tokens(hidden.device.type, len(weight))
         for first in range(0, len(hidden), step):
             part = slice(first, first + step)
             logits = linear(hidden[part], weight, bias)

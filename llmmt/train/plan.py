@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from llmmt.models.head_loss import SLICE_LOGITS
+from llmmt.models.head_loss import slice_tokens
 from llmmt.models.shape import Shape
 from llmmt.runtime.errors import LlmmtError
 from llmmt.train.hardware import GIB, Hardware
@@ -210,9 +210,8 @@ class Planner:
         shape, value = self.shape, self.value_bytes
         block = tokens * shape.block_activations * value * (1 if compiled else _EAGER_ACTIVATIONS)
         inputs = tokens * shape.width * value
-        logits = min(
-            tokens * shape.vocabulary, SLICE_LOGITS["cuda" if self.hardware.is_gpu else "cpu"]
-        )
+        in_a_slice = slice_tokens("cuda" if self.hardware.is_gpu else "cpu", shape.vocabulary)
+        logits = min(tokens, in_a_slice) * shape.vocabulary
         head_gradient = (4 + value) * min(shape.vocabulary * shape.width, shape.largest_parameter)
         loss = logits * (2 * value + (0 if compiled else 8)) + head_gradient + 4 * inputs
         return {

@@ -31,7 +31,7 @@ FP8_PACKAGES = Path(sys.prefix) / "fp8"
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 def test_the_sliced_loss_equals_cross_entropy(monkeypatch, smoothing):
-    monkeypatch.setitem(head_loss.SLICE_LOGITS, "cpu", 50 * 7)
+    monkeypatch.setattr(head_loss, "slice_tokens", lambda *_: 7)
     torch.manual_seed(0)
     head, hidden = torch.nn.Linear(16, 50), torch.randn(30, 16, requires_grad=True)
     targets, inputs = torch.randint(50, (30,)), (hidden, head.weight, head.bias)
@@ -62,7 +62,7 @@ def test_a_pass_never_waits_for_the_device_or_holds_all_logits(
 ):
     model = load(request.getfixturevalue(model))
     vocabulary = model.config.vocab_size
-    monkeypatch.setitem(head_loss.SLICE_LOGITS, "cpu", 10 * vocabulary)
+    monkeypatch.setattr(head_loss, "slice_tokens", lambda *_: 10)
     objective = NextTokenLoss(model, 64).train()
     assert objective.packs_examples
     ids = torch.randint(vocabulary, (2, 64))
