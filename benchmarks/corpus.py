@@ -22,7 +22,8 @@ import psutil
 from small_corpora import read, tanaka
 from tabulate import tabulate
 
-from llmmt.corpus.pairs import Pair, batched, write_pairs
+from llmmt.corpus.pairs import Pair, write_pairs
+from llmmt.runtime.iteration import batched
 from llmmt.tokens.tokenizer import load_tokenizer
 from llmmt.tokens.vocabulary import write_byte_bpe
 

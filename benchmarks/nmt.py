@@ -31,7 +31,7 @@ from torch.nn.utils.rnn import pad_sequence
 import llmmt
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.lines import read_lines
-from llmmt.corpus.pairs import Corpus, batched, write_pairs
+from llmmt.corpus.pairs import Corpus, write_pairs
 from llmmt.decode.backend import Task
 from llmmt.decode.opening import open_backend
 from llmmt.decode.search import Request, Search
@@ -40,6 +40,7 @@ from llmmt.models.folders import ModelFolder
 from llmmt.models.saving import save_model
 from llmmt.models.transformer import new_transformer
 from llmmt.runtime.devices import default_device
+from llmmt.runtime.iteration import batched
 from llmmt.tokens.joint import JointVocabulary
 
 LANGS = Langs("en", "de")

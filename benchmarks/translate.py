@@ -26,7 +26,7 @@ from transformers import AutoModelForCausalLM, GenerationConfig, GPTNeoXConfig
 
 import llmmt
 from llmmt.corpus.languages import Langs
-from llmmt.corpus.pairs import Corpus, batched
+from llmmt.corpus.pairs import Corpus
 from llmmt.decode.backend import Task
 from llmmt.decode.ct2 import CTranslate2
 from llmmt.decode.engine import Engine
@@ -36,6 +36,7 @@ from llmmt.decode.strategies import Greedy, Sentence
 from llmmt.models.folders import ModelFolder
 from llmmt.models.loading import load_causal_lm
 from llmmt.runtime.devices import compute_dtype, default_device
+from llmmt.runtime.iteration import batched
 from llmmt.tokens.prompts import Prompts
 
 Lengths = dict[tuple[int, ...], int]

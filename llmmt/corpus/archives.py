@@ -9,7 +9,7 @@ from typing import IO
 
 from llmmt.corpus.streams import check_expansion, format_of, open_bytes, uncompressed
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.fingerprint import require_file
+from llmmt.runtime.files import require_file
 from llmmt.runtime.progress import progress
 
 

@@ -13,7 +13,7 @@ from llmmt.corpus.blocks import Block, Reading, in_blocks
 from llmmt.corpus.records import Keys
 from llmmt.corpus.streams import check_expansion, most_unpacked
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.fingerprint import require_file
+from llmmt.runtime.files import require_file
 
 _BATCH_ROWS = 256
 Column = tuple[str, ...]

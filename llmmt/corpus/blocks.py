@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.lines import one_line
+from llmmt.runtime.iteration import batched
 
-T = TypeVar("T")
 Quotes = Literal["csv", "text"]
 Block = tuple[list[str], list[str]]
 """As many sources as targets, each as `one_line` leaves it."""
@@ -26,12 +25,6 @@ class Reading:
     delimiter: str | None = None
     quotes: Quotes | None = None
     sheet: str | None = None
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while block := list(islice(iterator, size)):
-        yield block
 
 
 def in_blocks(rows: Iterable[tuple[str, str]]) -> Iterator[Block]:

@@ -12,7 +12,8 @@ from xxhash import xxh3_64_digest
 from llmmt.corpus.identify import LanguageCheck
 from llmmt.corpus.languages import Langs, bare_code
 from llmmt.corpus.overlap import comparable
-from llmmt.corpus.pairs import Corpus, batched
+from llmmt.corpus.pairs import Corpus
+from llmmt.runtime.iteration import batched
 from llmmt.runtime.progress import progress
 
 Rule = Literal["duplicate", "copy", "ratio", "language"]

@@ -5,7 +5,7 @@ from itertools import chain
 from pathlib import Path
 
 from llmmt.corpus.arrow import read_arrow
-from llmmt.corpus.blocks import Block, Reading, batched
+from llmmt.corpus.blocks import Block, Reading
 from llmmt.corpus.lines import sentence_blocks
 from llmmt.corpus.markup import read_xml, sgml_segments, xml_segments
 from llmmt.corpus.records import read_json
@@ -13,6 +13,7 @@ from llmmt.corpus.streams import format_of, uncompressed
 from llmmt.corpus.table import read_table
 from llmmt.corpus.workbook import read_workbook
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.iteration import batched
 
 SHARD_FORMATS = ("parquet", "arrow")
 _READERS: dict[str, Callable[[Path, Reading], Iterator[Block]]] = {

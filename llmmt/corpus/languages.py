@@ -6,6 +6,8 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, PlainSerializer
 
+from llmmt.runtime.settings import split_commas
+
 
 class Langs(NamedTuple):
     source: str
@@ -32,6 +34,7 @@ def _parse(value: Any) -> Any:
 
 LangsField = Annotated[Langs, BeforeValidator(_parse), PlainSerializer(str)]
 """`Langs` as a setting, written `en-ja`."""
+Directions = Annotated[tuple[LangsField, ...], BeforeValidator(split_commas)]
 
 
 def language_name(code: str) -> str:

@@ -1,9 +1,12 @@
 """Finding training pairs that would give away a test or development set."""
 
 from collections.abc import Iterable
+from typing import Literal
 from unicodedata import normalize
 
 from llmmt.corpus.pairs import Corpus, Pair
+
+OverlapPolicy = Literal["remove", "count"]
 
 
 def comparable(text: str) -> str:

@@ -9,13 +9,12 @@ from typing import Annotated, Any, NamedTuple, cast
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from llmmt.corpus.blocks import Block, Quotes, Reading
-from llmmt.corpus.blocks import batched as batched
 from llmmt.corpus.direction import SAMPLE_LINES, is_swapped
 from llmmt.corpus.formats import is_aligned, read_blocks
 from llmmt.corpus.languages import Langs, LangsField
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.progress import progress
-from llmmt.runtime.settings import Role, Settings
+from llmmt.runtime.settings import Role, Settings, as_list, split_commas
 
 
 class Pair(NamedTuple):
@@ -91,14 +90,6 @@ def write_pairs(path: Path, pairs: Iterable[Pair]) -> None:
     """Source, tab, target. The reader has made sure that no sentence holds a tab or a break."""
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(f"{source}\t{target}\n" for source, target in pairs)
-
-
-def as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | Path) else value
-
-
-def split_commas(value: Any) -> Any:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
 def _known_encoding(name: str) -> str:

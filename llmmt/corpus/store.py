@@ -14,7 +14,7 @@ from llmmt.corpus.download import fetch_file, md5_of
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.pairs import Corpus
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.fingerprint import require_file
+from llmmt.runtime.files import require_file
 from llmmt.runtime.places import cache_folder
 from llmmt.runtime.progress import progress, say
 

@@ -1,12 +1,10 @@
-"""Opening plain and compressed files, the limit on how far one may expand, and replacing one."""
+"""Opening plain and compressed files, and the limit on how far one may expand."""
 
 import bz2
 import gzip
 import io
 import lzma
-import os
 import sys
-import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.fingerprint import require_file
+from llmmt.runtime.files import require_file
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -85,17 +83,3 @@ def open_text(path: Path, encoding: str, errors: str = "strict") -> Iterator[IO[
     """A stream whose lines end only at LF."""
     with open_bytes(path) as stream:
         yield io.TextIOWrapper(stream, encoding, errors, newline="\n")
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """`path` is always a whole file, even with a second writer or after a power cut."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    aside = path.with_name(f".{uuid.uuid4().hex}.new")
-    try:
-        with aside.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        aside.replace(path)
-    finally:
-        aside.unlink(missing_ok=True)

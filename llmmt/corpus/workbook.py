@@ -14,7 +14,7 @@ from llmmt.corpus.dialect import filled
 from llmmt.corpus.elements import read_elements
 from llmmt.corpus.streams import check_expansion
 from llmmt.runtime.errors import LlmmtError, suggestion
-from llmmt.runtime.fingerprint import require_file
+from llmmt.runtime.files import require_file
 
 MOST_WORKBOOK_BYTES = 1 << 30
 _EXCEL_ROWS = 1_048_576

@@ -8,7 +8,8 @@ from llmmt.corpus.pairs import Pair
 from llmmt.decode.search import Search, Tick
 from llmmt.runtime.errors import LlmmtError
 
-LENGTH_RATIO = 2.5
+LENGTH_RATIO, SPARE_TOKENS = 2.5, 32
+"""An output may be this many times as long as its source, and this many tokens more."""
 
 
 class Translation(NamedTuple):

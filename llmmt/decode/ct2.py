@@ -1,16 +1,17 @@
 """Running a CTranslate2 export."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from llmmt.corpus.pairs import batched
 from llmmt.decode.search import Request, Search, Tick, cut, fixed_batches
 from llmmt.runtime.devices import Precision
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.iteration import batched
 
 VOCABULARY = "vocabulary.json"
 _COMPUTE_TYPES = {"auto": "default", "bf16": "bfloat16", "fp32": "float32"}
@@ -22,7 +23,7 @@ def is_ctranslate2(folder: Path) -> bool:
 
 def require_ctranslate2() -> None:
     if not find_spec("ctranslate2"):
-        raise LlmmtError("CTranslate2 is not installed. Run: pip install 'llmmt[ctranslate2]'")
+        raise LlmmtError("CTranslate2 is not installed. Run: pip install ctranslate2")
 
 
 def open_ctranslate2(kind: Any, folder: Path, precision: Precision) -> Any:
@@ -43,6 +44,22 @@ def open_ctranslate2(kind: Any, folder: Path, precision: Precision) -> Any:
         raise LlmmtError(f"CTranslate2 cannot load {folder}: {error}") from None
 
 
+def run_on_replicas(
+    start: Callable[[list[Request]], list[Any]],
+    replicas: int,
+    requests: Sequence[Request],
+    search: Search,
+    rows: int,
+) -> Iterator[tuple[int, Any]]:
+    """Each request's index and result. `start` sets one batch going, and does not wait for it."""
+    if search.samples:
+        raise LlmmtError("CTranslate2 cannot sample as --mbr does. Use the original model.")
+    for together in batched(fixed_batches(requests, search, rows), replicas):
+        started = [start([requests[index] for index in batch]) for batch in together]
+        for index, pending in zip(chain(*together), chain(*started), strict=True):
+            yield index, pending.result()
+
+
 class CTranslate2:
     """A `Decoder`, with a replica on each GPU if there are any."""
 
@@ -59,16 +76,12 @@ class CTranslate2:
     def decode(
         self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: Tick
     ) -> list[list[list[int]]]:
-        if search.samples:
-            raise LlmmtError("CTranslate2 cannot sample as --mbr does. Use the original model.")
+        start = partial(self._start, search=search, stops=stops)
+        replicas = self.generator.num_generators
         outputs: list[list[list[int]]] = [[] for _ in requests]
-        batches = fixed_batches(requests, search, self.max_rows)
-        for together in batched(batches, self.generator.num_generators):
-            started = [self._start([requests[i] for i in b], search, stops) for b in together]
-            for index, result in zip(chain(*together), chain(*started), strict=True):
-                ids = result.result().sequences_ids[0]
-                outputs[index] = [cut(ids, requests[index].limit, stops)]
-                tick(1)
+        for index, result in run_on_replicas(start, replicas, requests, search, self.max_rows):
+            outputs[index] = [cut(result.sequences_ids[0], requests[index].limit, stops)]
+            tick(1)
         return outputs
 
     def _start(self, batch: list[Request], search: Search, stops: frozenset[int]) -> list[Any]:

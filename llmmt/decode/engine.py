@@ -9,12 +9,13 @@ from typing import Any
 
 import psutil
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention import sdpa_kernel
 
 from llmmt.decode.cache import ATTENTION, CacheShape, SlotCache
 from llmmt.decode.passes import WIDTH_STEP, CudaGraphs, Passes, Recorder, round_up
 from llmmt.decode.search import Request, Search, Tick
 from llmmt.decode.strategies import Sentence, strategy
+from llmmt.models.attention import ANY_SHAPE_KERNELS
 from llmmt.models.onednn import fast_linear_layers
 from llmmt.runtime.errors import LlmmtError
 
@@ -23,8 +24,6 @@ COVERED = ("gemma", "gpt_neox", "granite", "llama", "mistral", "olmo2", "phi3", 
 # Beyond these sizes, matrix products get no faster.
 _ROWS = {"cpu": 128, "cuda": 1024}
 _PROMPT_TOKENS = {"cpu": 1024, "cuda": 8192}
-# cuDNN is left out: it plans anew for every shape.
-_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def covers(config: Any) -> bool:
@@ -77,7 +76,11 @@ class Engine:
         self.model.set_attn_implementation(ATTENTION)
         try:
             # Not inference mode, whose tensors would break a model that goes on training.
-            with torch.no_grad(), sdpa_kernel(_KERNELS), torch.cuda.device(_gpu_index(device)):
+            with (
+                torch.no_grad(),
+                sdpa_kernel(ANY_SHAPE_KERNELS),
+                torch.cuda.device(_gpu_index(device)),
+            ):
                 yield
         finally:
             self.model.set_attn_implementation(earlier)

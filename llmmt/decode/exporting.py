@@ -13,11 +13,12 @@ from llmmt.decode.portable import PROBES, save_portable
 from llmmt.models.folders import CONFIG, ModelFolder
 from llmmt.models.loading import load_causal_lm
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import write_json
 from llmmt.tokens.prompts import SOURCE, Prompts
 from llmmt.tokens.tokenizer import load_tokenizer
 
 TYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "int8": "int8"}
-LOG_PROBABILITY_TOLERANCE = 0.02
+_LOG_PROBABILITY_TOLERANCE = 0.02
 
 
 def write_hugging_face(source: ModelFolder, folder: Path, weights: str) -> None:
@@ -36,18 +37,22 @@ def write_ctranslate2(source: ModelFolder, folder: Path, weights: str, work: Pat
     converted = CTranslate2(folder, "fp32", None)
     scores = converted.generator.score_batch([converted.spell(probe)])[0].log_probs
     del converted
-    gap = (torch.tensor(scores) - expected).abs().mean().item()
-    if not gap < LOG_PROBABILITY_TOLERANCE:
-        raise LlmmtError(
-            f"CTranslate2 does not compute what {source.name} does: log-probabilities differ by "
-            f"{gap:.2g} on average. Use --format hf."
-        )
+    require_same_scores(scores, expected, source)
     if weights != "fp32":
         _convert(merged, folder, TYPES[weights], source.max_length)
 
     load_tokenizer(merged).copy_to(folder)
     if prompts := Prompts.load(merged):
         prompts.save(folder)
+
+
+def require_same_scores(scores: list[float], expected: torch.Tensor, source: ModelFolder) -> None:
+    gap = (torch.tensor(scores) - expected).abs().mean().item()
+    if not gap < _LOG_PROBABILITY_TOLERANCE:
+        raise LlmmtError(
+            f"CTranslate2 does not compute what {source.name} does: log-probabilities differ by "
+            f"{gap:.2g} on average. Use --format hf."
+        )
 
 
 def _merged(source: ModelFolder) -> Any:
@@ -87,4 +92,4 @@ def _convert(merged: Path, folder: Path, quantization: str, max_length: int | No
     for name in ("bos_token", "unk_token"):  # CTranslate2 does not load without them
         config[name] = config[name] or config["eos_token"]
     config["max_position_embeddings"] = max_length
-    (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+    write_json(folder / CONFIG, config)

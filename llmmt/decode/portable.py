@@ -4,7 +4,6 @@ transformers 5 rebuilds a tokenizer from the name of its class, and gets rinna's
 error. An export therefore holds a complete tokenizer.json and names only the generic class.
 """
 
-import json
 import re
 import shutil
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import write_json
 from llmmt.tokens.tokenizer import Tokenizer
 
 PROBES = (
@@ -53,7 +53,7 @@ def save_portable(
         ],
     )
     portable.save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n")
+    write_json(folder / "tokenizer_config.json", config)
     _check_agreement(tokenizer, folder, start, [*PROBES, *texts])
 
 

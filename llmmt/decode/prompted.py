@@ -6,13 +6,11 @@ from typing import Any
 
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.lines import one_line
-from llmmt.decode.backend import Task, TooLong, Translation
+from llmmt.decode.backend import SPARE_TOKENS, Task, TooLong, Translation
 from llmmt.decode.search import Decoder, Request, Tick
 from llmmt.runtime.errors import LlmmtError
 from llmmt.tokens.prompts import SOURCE, Prompts, default_template
 from llmmt.tokens.tokenizer import Tokenizer
-
-_SPARE_TOKENS = 32
 
 
 class Prompted:
@@ -43,7 +41,7 @@ class Prompted:
         ratio = task.length_ratio * _expansion(self.tokenizer, task.langs)
         requests = []
         for index, source in enumerate(self.tokenizer.encode(sources)):
-            prompt, limit = prompts[index], int(ratio * len(source)) + _SPARE_TOKENS
+            prompt, limit = prompts[index], int(ratio * len(source)) + SPARE_TOKENS
             room = self.max_length - len(prompt) if self.max_length else limit
             if self.max_length and room < max(1, len(source)):
                 raise TooLong(

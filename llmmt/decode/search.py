@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple, Protocol
 
-from llmmt.corpus.pairs import batched
+from llmmt.runtime.iteration import batched
 
 Tick = Callable[[int], object]
 """Told how many more sentences are finished."""

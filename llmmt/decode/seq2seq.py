@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Self
 
-from llmmt.corpus.direction import UnknownDirection
 from llmmt.corpus.lines import one_line
-from llmmt.decode.backend import Task, TooLong, Translation
+from llmmt.decode.backend import SPARE_TOKENS, Task, TooLong, Translation
 from llmmt.decode.search import Decoder, Request, Tick
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
@@ -16,7 +15,6 @@ from llmmt.runtime.hub import fetch
 from llmmt.tokens.bilingual import Bilingual, MarianPieces, NllbPieces
 
 GENERATION_CONFIG = "generation_config.json"
-_SPARE_TOKENS = 32
 
 
 def is_seq2seq(folder: ModelFolder) -> bool:
@@ -80,10 +78,7 @@ class Seq2Seq:
     def requests(self, sources: Sequence[str], task: Task) -> list[Request]:
         if task.examples:
             raise LlmmtError("An encoder-decoder takes no examples. Drop --examples.")
-        try:
-            tags, requests = self.tokenizer.tags(task.langs), []
-        except LlmmtError as error:  # tags fail only for a language that the model lacks
-            raise UnknownDirection(str(error)) from None
+        tags, requests = self.tokenizer.tags(task.langs), []
         for index, ids in enumerate(self.tokenizer.encode(sources)):
             source = [*tags.source, *ids, self.tokenizer.end_id]
             if len(source) > self._positions:
@@ -92,7 +87,7 @@ class Seq2Seq:
                     f"it has {len(source):,} tokens, and the model takes {self._positions:,}. "
                     "Split it into sentences.",
                 )
-            limit = int(task.length_ratio * len(ids)) + _SPARE_TOKENS
+            limit = int(task.length_ratio * len(ids)) + SPARE_TOKENS
             requests.append(Request(tags.target + source, min(limit, self._positions)))
         return requests
 

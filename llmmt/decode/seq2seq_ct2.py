@@ -2,16 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from itertools import chain
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from llmmt.corpus.pairs import batched
-from llmmt.decode.ct2 import open_ctranslate2
-from llmmt.decode.search import Request, Search, Tick, cut, fixed_batches
+from llmmt.decode.ct2 import open_ctranslate2, run_on_replicas
+from llmmt.decode.search import Request, Search, Tick, cut
 from llmmt.decode.seq2seq import Conventions
 from llmmt.runtime.devices import Precision
-from llmmt.runtime.errors import LlmmtError
 
 
 class Seq2SeqCTranslate2:
@@ -34,16 +32,12 @@ class Seq2SeqCTranslate2:
     def decode(
         self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: Tick
     ) -> list[list[list[int]]]:
-        if search.samples:
-            raise LlmmtError("CTranslate2 cannot sample as --mbr does. Use the original model.")
+        start, replicas = partial(self._start, search=search), self.translator.num_translators
         outputs: list[list[list[int]]] = [[] for _ in requests]
-        batches = fixed_batches(requests, search, self._max_rows)
-        for together in batched(batches, self.translator.num_translators):
-            started = [self._start([requests[i] for i in batch], search) for batch in together]
-            for index, result in zip(chain(*together), chain(*started), strict=True):
-                ids = [self._target_ids[token] for token in result.result().hypotheses[0]]
-                outputs[index] = [cut(ids, requests[index].limit, stops)]
-                tick(1)
+        for index, result in run_on_replicas(start, replicas, requests, search, self._max_rows):
+            ids = [self._target_ids[token] for token in result.hypotheses[0]]
+            outputs[index] = [cut(ids, requests[index].limit, stops)]
+            tick(1)
         return outputs
 
     def _start(self, batch: list[Request], search: Search) -> list[Any]:

@@ -9,17 +9,16 @@ from typing import Any
 import psutil
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention import sdpa_kernel
 
 from llmmt.decode.search import Request, Search, Tick
 from llmmt.decode.seq2seq import Conventions
 from llmmt.decode.seq2seq_steps import Steps
 from llmmt.decode.strategies import Beam, Branch, Sentence, strategy
+from llmmt.models.attention import ANY_SHAPE_KERNELS
 from llmmt.models.onednn import fast_linear_layers
 
 _MOST_ROWS = {"cpu": 512, "cuda": 8192}
-# cuDNN's attention plans anew for every shape, and each step has a new one.
-_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass
@@ -44,7 +43,7 @@ class Seq2SeqEngine:
         outputs: list[list[list[int]]] = [[] for _ in requests]
         waiting = sorted(range(len(requests)), key=lambda index: -len(requests[index].prompt))
         memory = self._free_memory()
-        with sdpa_kernel(_KERNELS), fast_linear_layers(self.model):
+        with sdpa_kernel(ANY_SHAPE_KERNELS), fast_linear_layers(self.model):
             while waiting:
                 count = self._sentences_like(requests[waiting[0]], search, memory)
                 batch, waiting = {i: requests[i] for i in waiting[:count]}, waiting[count:]

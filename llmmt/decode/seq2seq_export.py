@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from llmmt.decode.exporting import LOG_PROBABILITY_TOLERANCE, TYPES
+from llmmt.decode.exporting import TYPES, require_same_scores
 from llmmt.decode.seq2seq import GENERATION_CONFIG, Conventions, bilingual_tokenizer
 from llmmt.decode.seq2seq_ct2 import Seq2SeqCTranslate2
 from llmmt.models.folders import CONFIG, ModelFolder
@@ -20,6 +20,7 @@ from llmmt.models.seq2seq import (
     position_table,
 )
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import write_json
 
 
 def write_seq2seq(source: ModelFolder, folder: Path, format: str, weights: str) -> None:
@@ -60,7 +61,7 @@ def _convert(
     kept = ("model_type", "max_position_embeddings", "decoder_start_token_id", "bad_words_ids")
     config = json.loads((folder / CONFIG).read_bytes())
     config |= {key: source.config[key] for key in (*kept, "num_beams") if key in source.config}
-    (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+    write_json(folder / CONFIG, config)
     if (source.path / GENERATION_CONFIG).exists():
         shutil.copyfile(source.path / GENERATION_CONFIG, folder / GENERATION_CONFIG)
 
@@ -103,9 +104,4 @@ def _check(model: Any, source: ModelFolder, folder: Path) -> None:
     expected = logits[0].log_softmax(-1).gather(-1, ids[:, None])[:, 0]
     sides = ([table[8:24]] for table in (converted.source_tokens, converted.target_tokens))
     scores = converted.translator.score_batch(*sides)[0].log_probs[: len(ids)]
-    gap = (torch.tensor(scores) - expected).abs().mean().item()
-    if not gap < LOG_PROBABILITY_TOLERANCE:
-        raise LlmmtError(
-            f"CTranslate2 does not compute what {source.name} does: log-probabilities differ by "
-            f"{gap:.2g} on average. Use --format hf."
-        )
+    require_same_scores(scores, expected, source)

@@ -9,8 +9,8 @@ from threading import Thread
 
 from pydantic import BaseModel
 
-from llmmt.corpus.streams import replace_file
 from llmmt.decode.backend import Translation
+from llmmt.runtime.files import replace_file
 
 _PAUSE_SECONDS = 0.05
 

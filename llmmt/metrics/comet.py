@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from llmmt.corpus.pairs import batched
 from llmmt.metrics.base import Measured
 from llmmt.metrics.comet_cache import Segment, SegmentCache, SegmentScore
 from llmmt.metrics.comet_folder import CometFolder
@@ -18,6 +17,7 @@ from llmmt.models.encoder_folders import EncoderPrecision
 from llmmt.runtime.devices import default_device
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.fingerprint import fingerprint
+from llmmt.runtime.iteration import batched
 from llmmt.runtime.progress import progress
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from llmmt.models.encoder_folders import is_plain_bert, read_json
+from llmmt.models.encoder_folders import is_plain_bert
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.fingerprint import require_file
+from llmmt.runtime.files import read_json, require_file
 from llmmt.runtime.hub import fetch
 
 DEFAULT_COMET = "Unbabel/wmt22-comet-da"

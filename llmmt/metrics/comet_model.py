@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from llmmt.corpus.pairs import batched
 from llmmt.metrics.comet_cache import Segment, SegmentScore
 from llmmt.metrics.comet_folder import CometFolder
 from llmmt.metrics.ngrams import Floats
@@ -15,6 +14,7 @@ from llmmt.models.bert import Batch, Bert, Weights
 from llmmt.models.encoders import read_tensors
 from llmmt.models.sentences import Advance, Encoded, SentenceEncoder
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.iteration import batched
 
 # What unbabel-comet assumes where a checkpoint is silent. wmt22-comet-da sets the first two.
 _CLASS_DEFAULTS = {

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from llmmt.corpus.direction import SAMPLE_LINES
-from llmmt.corpus.languages import own_script
+from llmmt.corpus.languages import bare_code, own_script
 from llmmt.metrics.base import Measured
 from llmmt.metrics.ngrams import Floats, ReferenceNgrams, characters, mutual_matches, words
 from llmmt.runtime.errors import LlmmtError
@@ -23,7 +23,7 @@ _WORD_ORDERS, _CHARACTER_ORDERS, _BETA = 4, 6, 2
 
 
 def bleu_tokenizer(language: str) -> BleuTokenizer:
-    code = language.partition("_")[0]
+    code = bare_code(language)
     return next((name for name, codes in _TOKENIZERS.items() if code in codes.split()), "13a")
 
 

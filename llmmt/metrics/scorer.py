@@ -8,7 +8,6 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from llmmt.corpus.languages import Langs
-from llmmt.corpus.pairs import split_commas
 from llmmt.metrics import significance
 from llmmt.metrics.base import Measured, Metric
 from llmmt.metrics.checks import check_outputs
@@ -19,7 +18,7 @@ from llmmt.metrics.ngrams import Floats
 from llmmt.models.encoder_folders import EncoderPrecision
 from llmmt.report.scores import Score
 from llmmt.runtime.errors import LlmmtError, suggestion
-from llmmt.runtime.settings import Settings
+from llmmt.runtime.settings import Settings, split_commas
 
 MetricName = Literal["comet", "bleu", "chrf"]
 MetricNames = Annotated[tuple[MetricName, ...], Field(min_length=1), BeforeValidator(split_commas)]
@@ -47,7 +46,10 @@ class ScoreSettings(Settings):
 
     def check(self) -> None:
         if "comet" in self.metrics:
-            Comet(self.comet_model, self.comet_scorer, self.comet_precision)
+            self.comet()
+
+    def comet(self) -> Comet:
+        return Comet(self.comet_model, self.comet_scorer, self.comet_precision)
 
 
 @dataclass(frozen=True)
@@ -118,8 +120,7 @@ class Scorer:
 
     @cached_property
     def _comet(self) -> Comet:
-        settings = self.settings
-        return Comet(settings.comet_model, settings.comet_scorer, settings.comet_precision)
+        return self.settings.comet()
 
     def _metric(self, name: MetricName, langs: Langs) -> Metric:
         if name == "comet":

@@ -10,10 +10,10 @@ import xxhash
 from numpy.typing import NDArray
 
 from llmmt.corpus.pairs import Pair
-from llmmt.corpus.streams import replace_file
 from llmmt.models.encoder_folders import EncoderFolder, EncoderPrecision
 from llmmt.runtime.devices import default_device
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import replace_file
 from llmmt.runtime.fingerprint import fingerprint
 from llmmt.runtime.places import cache_folder
 
@@ -30,8 +30,6 @@ class Similarity:
         self._folder, self._precision = folder, precision
         identity = f"{fingerprint(folder.files)}|{folder.head}|{precision}"
         self._store = cache_folder(f"cosines/{xxhash.xxh3_128_hexdigest(identity.encode())}")
-        self.embedded = 0
-        """How many pairs went through the encoder."""
 
     def cosines(
         self,
@@ -77,5 +75,4 @@ class Similarity:
                 f"{self._folder.name} gave a vector that is not a number. "
                 "Use --precision fp32, or copy the model again."
             )
-        self.embedded += len(pairs)
         return cosines

@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from llmmt.corpus.pairs import batched
 from llmmt.metrics.comet_cache import Segment, SegmentScore
 from llmmt.metrics.comet_folder import CometFolder
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.iteration import batched
 
 _WORKER = Path(__file__).with_name("unbabel_worker.py")
 _CHECKOUT_PYTHON = Path(__file__).parents[2] / ".venv-comet" / "bin" / "python"

@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention import sdpa_kernel
 
+from llmmt.models.attention import ANY_SHAPE_KERNELS
 from llmmt.models.onednn import linear
-
-# cuDNN's attention is left out: it builds a plan for each new shape, and here most are new.
-_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Batch(NamedTuple):
@@ -116,7 +114,7 @@ class Bert:
             states = batch.firsts(states)
             batch = batch._replace(runs=[(count, 1) for count, _ in batch.runs])
         queries = self._by_head(layer.query(states), batch)
-        with sdpa_kernel(_ATTENTION):
+        with sdpa_kernel(ANY_SHAPE_KERNELS):
             runs = list(map(functional.scaled_dot_product_attention, queries, keys, values))
         flat = [run.transpose(1, 2).reshape(-1, self.width) for run in runs]
         attended = layer.attended(torch.cat(flat) if len(flat) > 1 else flat[0])

@@ -1,12 +1,12 @@
 """What a sentence encoder's folder holds, and how its vectors are made. No torch is needed."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import read_json
 from llmmt.runtime.hub import fetch
 
 LEALLA = "setu4993/LEALLA-large"
@@ -40,14 +40,6 @@ def is_plain_bert(config: dict[str, Any]) -> bool:
         and config.get("position_embedding_type", "absolute") == "absolute"
         and not config.get("is_decoder")
     )
-
-
-def read_json(path: Path) -> Any:
-    """The file's contents, or an empty mapping if there is no such file."""
-    try:
-        return json.loads(path.read_bytes()) if path.exists() else {}
-    except ValueError as error:
-        raise LlmmtError(f"{path} is not valid JSON ({error}). Copy it again.") from None
 
 
 class Head(NamedTuple):

@@ -11,11 +11,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from llmmt.corpus.pairs import batched
 from llmmt.models.bert import Affine, Batch, Bert, Weights
 from llmmt.models.encoder_folders import EncoderFolder, Head
 from llmmt.models.sentences import Advance, Encoded, SentenceEncoder
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.iteration import batched
 
 _WORDS = "embeddings.word_embeddings.weight"
 

@@ -1,12 +1,9 @@
 """The fast path. It changes how blocks run, never what is saved."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import PreTrainedModel
 from transformers.modeling_layers import GradientCheckpointingLayer
 
@@ -55,13 +52,3 @@ def use_fp8(model: nn.Module, device: torch.device) -> None:
     config = Float8LinearConfig(emulate=device.type == "cpu")
     for block in blocks_of(model):
         convert_to_float8_training(block, module_filter_fn=fits, config=config)
-
-
-@contextmanager
-def fastest_attention(device: torch.device, varying_shapes: bool) -> Iterator[None]:
-    """cuDNN's attention is the fastest from Hopper on, but it plans anew for every shape."""
-    order = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    if device.type == "cuda" and not varying_shapes and torch.cuda.get_device_capability() >= (9,):
-        order.insert(0, SDPBackend.CUDNN_ATTENTION)
-    with sdpa_kernel(order, set_priority=True):
-        yield

@@ -1,7 +1,6 @@
 """From sentences to vectors: the one way that the filter and COMET share."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +10,10 @@ import tokenizers
 import torch
 from torch import Tensor
 
-from llmmt.corpus.pairs import batched
 from llmmt.models.bert import Batch, Bert
 from llmmt.models.encoder_folders import EncoderPrecision
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.iteration import batched, map_ahead
 
 Advance = Callable[[float], object]
 """Told of each share of the work, as it is done. The shares add up to 1."""
@@ -67,13 +66,12 @@ class SentenceEncoder:
         distinct = sorted(dict.fromkeys(texts), key=lambda text: len(text.encode()))
         order, vectors, truncated = [], [], set[str]()
         # The tokenizer lets go of the interpreter lock, so it works while the model does.
-        with ThreadPoolExecutor(max_workers=1) as worker:
-            for part in worker.map(self._tokenize, batched(distinct, _TOKENIZED_AT_ONCE)):
-                order += part.texts
-                truncated.update(part.truncated)
-                for ids, runs in part.batches:
-                    vectors.append(self._pool(Batch(ids.to(self._device, non_blocking=True), runs)))
-                    advance(len(vectors[-1]) / len(distinct))
+        for part in map_ahead(self._tokenize, batched(distinct, _TOKENIZED_AT_ONCE), depth=1):
+            order += part.texts
+            truncated.update(part.truncated)
+            for ids, runs in part.batches:
+                vectors.append(self._pool(Batch(ids.to(self._device, non_blocking=True), runs)))
+                advance(len(vectors[-1]) / len(distinct))
         return Encoded(torch.cat(vectors), {text: row for row, text in enumerate(order)}, truncated)
 
     def _tokenize(self, texts: list[str]) -> _Tokenized:

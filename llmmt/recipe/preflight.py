@@ -5,11 +5,11 @@ from llmmt.models.folders import ModelFolder
 from llmmt.recipe.corpora import langs_of
 from llmmt.recipe.graph import Graph
 from llmmt.recipe.schema import Item, Recipe
-from llmmt.recipe.steps import TRAINING, Step, manifest_path
+from llmmt.recipe.steps import TRAINING, Step
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.fingerprint import require_file
+from llmmt.runtime.files import require_file
 from llmmt.runtime.hub import fetch
-from llmmt.runtime.manifest import Manifest
+from llmmt.runtime.manifest import Manifest, manifest_of
 from llmmt.runtime.outputs import setting_changes
 from llmmt.stages.pack import PackJob
 from llmmt.stages.plan import plan
@@ -66,7 +66,7 @@ def _check_corpus(item: Item, is_test: bool) -> None:
 
 def _refuse_changed_settings(step: Step) -> None:
     """The stage would refuse too, but only after the steps before it."""
-    record = manifest_path(step.out)
+    record = manifest_of(step.out)
     if step.stage_name in TRAINING and not step.job.overwrite and record.exists():
         earlier = Manifest.read(record)
         if changes := setting_changes(step.job, earlier, inputs=earlier.inputs):

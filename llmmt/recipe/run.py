@@ -8,7 +8,6 @@ from pydantic import BaseModel, BeforeValidator
 from pydantic_core import to_json
 
 from llmmt.corpus.generated import write_demo_corpus
-from llmmt.corpus.pairs import as_list
 from llmmt.recipe.corpora import langs_of
 from llmmt.recipe.graph import Graph, build_graph
 from llmmt.recipe.preflight import check_before_running
@@ -20,7 +19,7 @@ from llmmt.runtime.launch import deepspeed_launcher, run_launched
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.progress import say
 from llmmt.runtime.ranks import Ranks
-from llmmt.runtime.settings import Role, Settings, stage
+from llmmt.runtime.settings import Role, Settings, as_list, stage
 from llmmt.stages.evaluate import Evaluation, evaluate
 
 

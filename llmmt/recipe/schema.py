@@ -12,12 +12,11 @@ from pydantic import (
     model_validator,
 )
 
-from llmmt.corpus.languages import LangsField
-from llmmt.corpus.pairs import as_list, split_commas
+from llmmt.corpus.languages import Directions, LangsField
+from llmmt.corpus.overlap import OverlapPolicy
 from llmmt.models.folders import ModelName
-from llmmt.runtime.settings import Settings
+from llmmt.runtime.settings import Settings, as_list, split_commas
 from llmmt.stages.evaluate import EvaluateSettings, Suite
-from llmmt.stages.exclude import OverlapPolicy
 from llmmt.stages.filter import FilterSettings
 from llmmt.stages.gather import Part
 from llmmt.stages.nmt_pretrain import NmtPretrainSettings
@@ -31,7 +30,6 @@ from llmmt.stages.translate import TranslateSettings
 
 KEPT = "kept"
 """As a corpus's name: the training pairs, after filtering."""
-Directions = Annotated[tuple[LangsField, ...], BeforeValidator(split_commas)]
 Files = Annotated[list[Path], BeforeValidator(as_list)]
 Seeded = Literal[
     "scratch", "scratch_pretrain", "pack", "pretrain", "sft", "nmt_pretrain", "nmt_train"

@@ -8,7 +8,7 @@ from typing import Any
 
 import llmmt
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.manifest import MANIFEST, Manifest, manifest_beside
+from llmmt.runtime.manifest import MANIFEST, Manifest
 from llmmt.runtime.outputs import OutputJob
 from llmmt.runtime.settings import Settings, Stage
 
@@ -102,7 +102,3 @@ def earlier_jobs(folder: Path) -> dict[str, Path]:
         jobs.pop(place, None)
         jobs[place] = _identity(settings, Path(settings.get("out", "")).parent.parent)
     return {identity: place for place, identity in jobs.items()}
-
-
-def manifest_path(out: Path) -> Path:
-    return out / MANIFEST if out.is_dir() else manifest_beside(out)

@@ -169,16 +169,14 @@ class Wiring:
         if not settings:
             return None
         fields: dict[str, Any] = {"vocabulary": vocabulary}
-        if sides := {"source": ["source"], "target": ["target"], "both": ["source", "target"]}.get(
-            settings.data
-        ):
+        if settings.sides:
             text = corpora.joined(corpora.items("text"), langs_of(train), "text.all")
             if not text:
                 raise LlmmtError(f"system {self.name}: real text to pretrain on needs data.text.")
             unused = corpora.apart(
                 text, [train, *corpora.tests, *corpora.items("dev")], "text", True
             )
-            for side in sides:
+            for side in settings.sides:
                 name = f"data/text.{getattr(unused.langs, side)}.txt"
                 path = corpora.steps.add("side", name, self.name, side=side, **fields_of(unused))
                 fields[f"{side}_text"] = path

@@ -7,17 +7,7 @@ from pathlib import Path
 
 import xxhash
 
-from llmmt.runtime.errors import LlmmtError
-
-
-def require_file(path: Path) -> Path:
-    if path.is_file():
-        return path
-    if path.is_dir():
-        raise LlmmtError(f"{path} is a folder. Name a file.")
-    if path.exists():
-        raise LlmmtError(f"{path} is a pipe, but it must be read twice. Save it to a file first.")
-    raise LlmmtError(f"{path}: no such file. Check the path.")
+from llmmt.runtime.files import require_file
 
 
 def fingerprint(files: Iterable[Path]) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, ValidationError
 
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import replace_file
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -25,6 +26,10 @@ def library_versions() -> dict[str, str]:
 
 def manifest_beside(file: Path) -> Path:
     return file.with_name(f"{file.name}.{MANIFEST}")
+
+
+def manifest_of(output: Path) -> Path:
+    return output / MANIFEST if output.is_dir() else manifest_beside(output)
 
 
 class Manifest(BaseModel):
@@ -54,9 +59,7 @@ class Manifest(BaseModel):
         return manifest
 
     def write(self, path: Path) -> None:
-        aside = path.with_name(f".{path.name}.new")
-        aside.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        aside.replace(path)
+        replace_file(path, f"{self.model_dump_json(indent=2)}\n".encode())
 
     def __str__(self) -> str:
         shown = {name: value for name, value in self.results.items() if name != "details"}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from functools import update_wrapper
+from pathlib import Path
 from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
@@ -69,6 +70,14 @@ def _unescape(text: str) -> str:
 
 Escaped = Annotated[str, AfterValidator(_unescape)]
 """Text in which `\\n` and `\\t`, as typed in a shell, are a line break and a tab."""
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | Path) else value
+
+
+def split_commas(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
 def split_assignments(value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.fingerprint import require_file
+from llmmt.runtime.files import require_file
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 32

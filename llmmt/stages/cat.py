@@ -2,7 +2,8 @@
 
 import sys
 
-from llmmt.corpus.pairs import CorpusInput, batched
+from llmmt.corpus.pairs import CorpusInput
+from llmmt.runtime.iteration import batched
 from llmmt.runtime.progress import say
 from llmmt.runtime.settings import stage
 

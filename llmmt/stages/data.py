@@ -11,10 +11,9 @@ from tabulate import tabulate
 from llmmt.corpus.catalogue import PublicSet, SetUnavailable, catalogue, public_set
 from llmmt.corpus.download import address
 from llmmt.corpus.languages import Langs, LangsField
-from llmmt.corpus.pairs import as_list
 from llmmt.corpus.store import copy_set, download_set, is_stored, stored_files
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.settings import Role, Settings, stage
+from llmmt.runtime.settings import Role, Settings, as_list, stage
 
 
 class SetStatus(BaseModel):

@@ -10,14 +10,13 @@ from pydantic import BeforeValidator, Field, NonNegativeInt
 from llmmt.corpus.catalogue import SetUnavailable
 from llmmt.corpus.lines import read_lines, without_blank_surplus
 from llmmt.corpus.overlap import comparable
-from llmmt.corpus.pairs import as_list
 from llmmt.metrics.comet_folder import DEFAULT_COMET
 from llmmt.metrics.scorer import ScoreSettings
 from llmmt.report.evaluation import Column, Evaluation, Gap, Result, Sample, Sentences
 from llmmt.report.files import REPORT_FILES
 from llmmt.runtime.errors import LlmmtError, suggestion
 from llmmt.runtime.progress import progress, say
-from llmmt.runtime.settings import split_assignments, stage
+from llmmt.runtime.settings import as_list, split_assignments, stage
 from llmmt.stages.evaluate_folder import ReportFolder
 from llmmt.stages.evaluate_history import read_history
 from llmmt.stages.evaluate_scores import SetScorer, correct_by_holm, families

@@ -9,8 +9,8 @@ import xxhash
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
-from llmmt.corpus.streams import replace_file
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import replace_file
 
 _LEDGER, _LOCK = ".llmmt-files.json", ".llmmt-lock"
 _Ledger = TypeAdapter(dict[str, list[str]])

@@ -10,13 +10,13 @@ from pydantic import ValidationError
 from llmmt.models.folders import ModelFolder
 from llmmt.report.history import Filtering, History, Overlap, Training
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.fingerprint import require_file
-from llmmt.runtime.manifest import MANIFEST, Manifest, manifest_beside
+from llmmt.runtime.files import require_file
+from llmmt.runtime.manifest import MANIFEST, Manifest, manifest_of
 from llmmt.stages.evaluate_systems import Systems
 
 
 def read_history(given: Sequence[Path], systems: Systems) -> History:
-    manifests = {file: Manifest.read(require_file(file)) for file in map(_manifest_of, given)}
+    manifests = {file: Manifest.read(require_file(file)) for file in map(_named_manifest, given)}
     names = _short_names(list(manifests))
     for run, parts in systems.items():
         for langs, system in parts.items():
@@ -34,11 +34,9 @@ def read_history(given: Sequence[Path], systems: Systems) -> History:
     return history
 
 
-def _manifest_of(path: Path) -> Path:
+def _named_manifest(path: Path) -> Path:
     """An output may be named in place of its manifest."""
-    if not path.name.endswith(MANIFEST):
-        path = path / MANIFEST if path.is_dir() else manifest_beside(path)
-    return path.resolve()
+    return (path if path.name.endswith(MANIFEST) else manifest_of(path)).resolve()
 
 
 def _short_names(files: Sequence[Path]) -> dict[Path, str]:

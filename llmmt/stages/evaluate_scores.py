@@ -10,12 +10,11 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from llmmt.corpus.languages import Langs
-from llmmt.corpus.streams import replace_file
-from llmmt.metrics.comet import Comet
 from llmmt.metrics.scorer import Scorer, ScoreSettings
 from llmmt.metrics.significance import holm, verdict
 from llmmt.report.evaluation import Result, Sentences
 from llmmt.report.scores import Score
+from llmmt.runtime.files import replace_file
 from llmmt.stages.evaluate_systems import Run
 
 
@@ -34,8 +33,7 @@ class SetScorer:
         chosen = {name: getattr(settings, name) for name in ScoreSettings.model_fields}
         self._identity = [chosen, version("llmmt"), version("sacrebleu"), version("numpy")]
         if "comet" in settings.metrics:
-            comet = Comet(settings.comet_model, settings.comet_scorer, settings.comet_precision)
-            self._identity.append(comet.signature)
+            self._identity.append(settings.comet().signature)
 
     def results(self, text: Sentences, runs: Sequence[Run], baseline: str | None) -> list[Result]:
         """A result for each system and metric. It also fills in `text.scores`."""

@@ -2,13 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from pydantic import BeforeValidator, RootModel, model_validator
+from pydantic import RootModel, model_validator
 
 from llmmt.corpus.catalogue import catalogue
-from llmmt.corpus.languages import Langs, LangsField
-from llmmt.corpus.pairs import Pair, split_commas
+from llmmt.corpus.languages import Directions, Langs
+from llmmt.corpus.pairs import Pair
 from llmmt.corpus.sources import named_set
 from llmmt.corpus.spec import CorpusSpec
 from llmmt.runtime.errors import LlmmtError, suggestion
@@ -17,7 +17,7 @@ from llmmt.runtime.yaml_files import read_yaml
 
 
 class SuiteSet(CorpusSpec):
-    langs: Annotated[tuple[LangsField, ...], BeforeValidator(split_commas)] = ()
+    langs: Directions = ()
     """The directions it serves; files are read as the first. By default, all of a public set's."""
 
     @property

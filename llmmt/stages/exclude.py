@@ -1,11 +1,11 @@
 """`llmmt data exclude`: keeping test and dev sentences out of the training data."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
-from llmmt.corpus.overlap import Overlap
+from llmmt.corpus.overlap import Overlap, OverlapPolicy
 from llmmt.corpus.pairs import CorpusInput, Pair, write_pairs
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import Manifest
@@ -14,8 +14,6 @@ from llmmt.runtime.progress import progress
 from llmmt.runtime.settings import stage
 from llmmt.stages.gather import part_inputs
 from llmmt.stages.held_out import HeldOut, open_held_out
-
-OverlapPolicy = Literal["remove", "count"]
 
 
 class ExcludeJob(CorpusInput, OutputJob):

@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from llmmt.corpus.cleaning import RULES, Rule, judge
-from llmmt.corpus.pairs import Corpus, CorpusInput, Pair, batched, split_commas, write_pairs
+from llmmt.corpus.pairs import Corpus, CorpusInput, Pair, write_pairs
 from llmmt.metrics import band as bands
 from llmmt.metrics.band import PAPER_BAND, Band
 from llmmt.metrics.similarity import Cosines, Similarity
 from llmmt.models.encoder_folders import LEALLA, EncoderFolder, EncoderPrecision, Pooling
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.iteration import batched
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Draft, Output, OutputJob
 from llmmt.runtime.progress import progress, say
-from llmmt.runtime.settings import Role, Settings, stage
+from llmmt.runtime.settings import Role, Settings, split_commas, stage
 from llmmt.runtime.team import Team, join_team
 
 Verdicts = NDArray[np.uint8]

@@ -15,6 +15,7 @@ from llmmt.runtime.settings import Role
 from llmmt.stages.gather import Part, PartField
 
 HeldOut = Annotated[list[PartField], Role.INCIDENTAL]
+FEWEST_TO_HOLD_OUT = 20
 _MOST_HELD_OUT = 1000
 
 
@@ -38,5 +39,7 @@ def spread_sample(corpus: Corpus, total: int, wanted: int) -> list[Pair]:
 
 
 def hold_out(corpus: Corpus, total: int, path: Path) -> Corpus:
-    write_pairs(path, spread_sample(corpus, total, min(_MOST_HELD_OUT, total // 20)))
+    write_pairs(
+        path, spread_sample(corpus, total, min(_MOST_HELD_OUT, total // FEWEST_TO_HOLD_OUT))
+    )
     return Corpus((path,), corpus.langs, columns=(1, 2))

@@ -9,7 +9,7 @@ from pydantic import Field
 from llmmt.corpus.languages import LangsField
 from llmmt.corpus.lines import read_lines
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.fingerprint import require_file
+from llmmt.runtime.files import require_file
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.progress import say

@@ -1,6 +1,5 @@
 """From a corpus to an encoder-decoder's pairs on disk, and a dev set apart from them."""
 
-import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -8,17 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from llmmt.corpus.overlap import Overlap
-from llmmt.corpus.pairs import Corpus, Pair, batched
+from llmmt.corpus.pairs import Corpus, Pair
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import emptied
+from llmmt.runtime.iteration import batched
 from llmmt.runtime.progress import progress, say
-from llmmt.stages.held_out import hold_out
+from llmmt.stages.held_out import FEWEST_TO_HOLD_OUT, hold_out
 from llmmt.stages.nmt_vocabulary import learn_from_pairs
 from llmmt.tokens.joint import JointVocabulary, write_frequencies
 from llmmt.tokens.lessons import StoredRows, Translating
 from llmmt.tokens.sequences import BLOCK, Ints, Sequences
 
 _SIDES = ("source", "target")
-_FEWEST_TO_HOLD_OUT = 20
 
 
 class _Written(NamedTuple):
@@ -31,12 +31,11 @@ def prepare_pairs(
     corpus: Corpus, dev: Corpus | None, vocabulary: Path | int, limit: int, folder: Path
 ) -> dict[str, int]:
     """Write the splits and the vocabulary, and return counts. `vocabulary` may be a size."""
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
+    emptied(folder)
     found, removed_as = corpus.check(), "dev_overlap" if dev else "held_out"
     if dev:
         dev.check()
-    elif found.pairs >= _FEWEST_TO_HOLD_OUT:
+    elif found.pairs >= FEWEST_TO_HOLD_OUT:
         dev = hold_out(corpus, found.pairs, folder / "dev.tsv")
     held_out = Overlap([dev] if dev else [])
 

@@ -17,11 +17,6 @@ from llmmt.tokens.artificial import Floats, chances_of, id_chances
 from llmmt.tokens.joint import JointVocabulary, read_frequencies, write_frequencies
 from llmmt.tokens.lessons import AutoEncoding, Course, Mass, Rows
 
-_TEXTS = {
-    "source": ["source_text"],
-    "target": ["target_text"],
-    "both": ["source_text", "target_text"],
-}
 # An input that is in use counts by its contents. One that is not must not make the model stale.
 Input = Annotated[Path | None, Role.INCIDENTAL]
 
@@ -41,9 +36,10 @@ class NmtPretrainSettings(TransformerSettings):
     mask_share: Annotated[float, Field(gt=0, le=1)] = 0.5
     """How much of a row MASS hides."""
 
-    def check(self) -> None:
-        super().check()
-        self.architecture()
+    @property
+    def sides(self) -> list[str]:
+        """Those whose real text is used."""
+        return [side for side in ("source", "target") if self.data in (side, "both")]
 
 
 class NmtPretrainJob(NmtPretrainSettings, OutputJob):
@@ -57,7 +53,7 @@ class NmtPretrainJob(NmtPretrainSettings, OutputJob):
 
     @model_validator(mode="after")
     def _has_its_inputs(self) -> Self:
-        for name in ["vocabulary"] if self.data == "unigram" else _TEXTS.get(self.data, []):
+        for name in ["vocabulary"] if self.data == "unigram" else self.texts():
             if not getattr(self, name):
                 raise ValueError(f"{self.data} data needs --{name.replace('_', '-')}")
         if (self.source_text or self.target_text) and "data" not in self.model_fields_set:
@@ -65,7 +61,7 @@ class NmtPretrainJob(NmtPretrainSettings, OutputJob):
         return self
 
     def texts(self) -> dict[str, Path]:
-        return {name: getattr(self, name) for name in _TEXTS.get(self.data, [])}
+        return {f"{side}_text": getattr(self, f"{side}_text") for side in self.sides}
 
     def output(self) -> Output:
         inputs = {name: [path] for name, path in self.texts().items()}

@@ -1,7 +1,6 @@
 """The rows that an encoder-decoder is pretrained on."""
 
 import math
-import shutil
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -10,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from llmmt.corpus.lines import sentence_blocks
-from llmmt.corpus.pairs import batched
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import emptied
+from llmmt.runtime.iteration import batched
 from llmmt.runtime.progress import progress, say
 from llmmt.tokens.artificial import ArtificialRows, Floats
 from llmmt.tokens.joint import MOST_SENTENCES, JointVocabulary
@@ -55,8 +55,7 @@ def tokenize_texts(
     texts: list[Path], vocabulary: Path | int, tokens: int, limit: int, folder: Path
 ) -> Tokenized:
     """Write the first `tokens` of the texts, in equal shares. `vocabulary` may be a size."""
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
+    emptied(folder)
     if isinstance(vocabulary, Path):
         joint = JointVocabulary.open(vocabulary)
     else:

@@ -59,6 +59,10 @@ class TransformerSettings(TrainSettings):
             raise ValueError("give batch_size or batch_tokens, not both")
         return self
 
+    def check(self) -> None:
+        super().check()
+        self.architecture()
+
     def architecture(self, default: Architecture = SIZES["base"]) -> Architecture:
         custom = {name: value for name in Architecture._fields if (value := getattr(self, name))}
         shape = (SIZES[self.size] if self.size else default)._replace(**custom)

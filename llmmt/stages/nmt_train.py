@@ -6,13 +6,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, PositiveInt, model_validator
 
-from llmmt.corpus.pairs import Corpus, CorpusFiles, CorpusInput, split_commas
+from llmmt.corpus.pairs import Corpus, CorpusFiles, CorpusInput
 from llmmt.models.architecture import COMPONENTS, Architecture, Component
 from llmmt.models.folders import CONFIG, ModelFolder
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import MANIFEST, Manifest
 from llmmt.runtime.outputs import Draft, Output, OutputJob
-from llmmt.runtime.settings import stage
+from llmmt.runtime.settings import split_commas, stage
 from llmmt.runtime.team import Team, join_team
 from llmmt.stages.nmt_pairs import open_pairs, prepare_pairs
 from llmmt.stages.nmt_settings import TransformerSettings
@@ -45,10 +45,6 @@ class NmtTrainSettings(TransformerSettings):
         if self.freeze == COMPONENTS:
             raise ValueError("every component is frozen, so there is nothing to train")
         return self
-
-    def check(self) -> None:
-        super().check()
-        self.architecture()
 
 
 class NmtTrainJob(NmtTrainSettings, CorpusInput, OutputJob):

@@ -5,7 +5,8 @@ from itertools import chain, islice
 
 import numpy as np
 
-from llmmt.corpus.pairs import CorpusInput, Pair, batched
+from llmmt.corpus.pairs import CorpusInput, Pair
+from llmmt.runtime.iteration import batched
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.progress import progress

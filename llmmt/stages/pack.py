@@ -9,18 +9,19 @@ from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from llmmt.corpus.lines import read_lines
 from llmmt.corpus.overlap import Overlap
-from llmmt.corpus.pairs import CorpusInput, Encoding, Pair, as_list, batched
+from llmmt.corpus.pairs import CorpusInput, Encoding, Pair
 from llmmt.models.folders import ModelName
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.iteration import batched, map_ahead
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Draft, Output, OutputJob
 from llmmt.runtime.progress import progress
-from llmmt.runtime.settings import Escaped, Role, Settings, stage
+from llmmt.runtime.settings import Escaped, Role, Settings, as_list, stage
 from llmmt.stages.gather import part_inputs
 from llmmt.stages.held_out import HeldOut, open_held_out
 from llmmt.tokens.layouts import PLAIN, Layout
 from llmmt.tokens.rows import write_rows
-from llmmt.tokens.sequences import BLOCK, Sequences, id_dtype, map_ahead
+from llmmt.tokens.sequences import BLOCK, Sequences, id_dtype
 from llmmt.tokens.shuffle import Shuffle
 from llmmt.tokens.tokenizer import Tokenizer, load_tokenizer
 

@@ -6,12 +6,11 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from llmmt.corpus.pairs import as_list
 from llmmt.models.folders import ModelFolder, ModelName
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
-from llmmt.runtime.settings import Role, stage
+from llmmt.runtime.settings import Role, as_list, stage
 from llmmt.runtime.team import join_team
 from llmmt.tokens.mixture import Mixture, Source
 from llmmt.tokens.rows import PackedRows

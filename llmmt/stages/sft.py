@@ -1,9 +1,7 @@
 """`llmmt sft`: fine-tuning on prompted translations."""
 
 import math
-import shutil
 from functools import partial
-from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -12,6 +10,7 @@ from llmmt.corpus.pairs import Pair
 from llmmt.metrics.scorer import Scorer
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import emptied
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Draft
 from llmmt.runtime.progress import say
@@ -48,16 +47,10 @@ def sft(job: SftJob) -> Manifest:
     team = join_team()
     with team.writing(output) as draft:
         examples = draft.work / "examples"
-        prepared = team.on_main(lambda: prepare(job, folder, prompts, _emptied(examples)))
+        prepared = team.on_main(lambda: prepare(job, folder, prompts, emptied(examples)))
         draft.manifest.results = prepared.counts
         _train(job, folder, prompts, prepared, team, draft)
     return draft.manifest
-
-
-def _emptied(folder: Path) -> Path:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    return folder
 
 
 def _train(

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.overlap import Overlap
-from llmmt.corpus.pairs import Corpus, Pair, batched
+from llmmt.corpus.pairs import Corpus, Pair
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.iteration import batched
 from llmmt.runtime.progress import progress, say
-from llmmt.stages.held_out import hold_out, spread_sample
+from llmmt.stages.held_out import FEWEST_TO_HOLD_OUT, hold_out, spread_sample
 from llmmt.stages.sft_settings import SftJob
 from llmmt.tokens.examples import write_examples
 from llmmt.tokens.prompts import Prompts
@@ -35,7 +36,7 @@ def prepare(job: SftJob, model: ModelFolder, prompts: Prompts, work: Path) -> Pr
         dev = [
             (hold_out(corpus, count.pairs, work / f"dev-{n}.tsv"), directions)
             for n, ((corpus, directions), count) in enumerate(zip(training, counts, strict=True))
-            if count.pairs >= 20
+            if count.pairs >= FEWEST_TO_HOLD_OUT
         ]
     held_out, overlapping = Overlap(corpus for corpus, _ in dev), 0
 

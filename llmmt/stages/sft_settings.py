@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import BeforeValidator, PositiveFloat, PositiveInt, model_validator
 
-from llmmt.corpus.languages import Langs, LangsField
-from llmmt.corpus.pairs import Corpus, CorpusFiles, CorpusInput, split_commas
+from llmmt.corpus.languages import Directions, Langs
+from llmmt.corpus.overlap import OverlapPolicy
+from llmmt.corpus.pairs import Corpus, CorpusFiles, CorpusInput
 from llmmt.metrics.comet_folder import DEFAULT_COMET
 from llmmt.metrics.scorer import MetricName, ScoreSettings
 from llmmt.models.folders import ModelFolder, ModelName
 from llmmt.runtime.outputs import Output, OutputJob
-from llmmt.runtime.settings import Role, Settings, split_assignments
+from llmmt.runtime.settings import Role, Settings, split_assignments, split_commas
 from llmmt.tokens.prompts import Template
 from llmmt.train.settings import Schedule, Share, TrainSettings
 
@@ -56,7 +57,7 @@ class SftSettings(TrainSettings, LoraSettings):
     """Open each prompt with the tokenizer's start token, if it has one."""
     max_length: PositiveInt = 1024
     """Examples of more tokens are left out, and counted."""
-    overlap: Literal["remove", "count"] = "remove"
+    overlap: OverlapPolicy = "remove"
     """What to do with training pairs that share a side with the dev set."""
     dev_metrics: Annotated[tuple[MetricName, ...], BeforeValidator(split_commas)] = ()
     """Translate a dev sample at each evaluation, and log these: any of bleu, chrf and comet."""
@@ -89,7 +90,7 @@ class SftSettings(TrainSettings, LoraSettings):
 class SftJob(SftSettings, CorpusInput, OutputJob):
     model: ModelName
     """The model to fine-tune: its folder or hub name."""
-    directions: Annotated[tuple[LangsField, ...], BeforeValidator(split_commas)] = ()
+    directions: Directions = ()
     """The directions to learn from the corpus, as in en-ja. By default both."""
     dev: CorpusFiles | None = None
     """A corpus for the dev loss, read as the main one is. By default a twentieth of the pairs, up

@@ -11,13 +11,14 @@ from tempfile import NamedTemporaryFile
 from typing import Annotated
 
 from llmmt.corpus.lines import checked_lines, read_lines
-from llmmt.corpus.pairs import Encoding, batched
+from llmmt.corpus.pairs import Encoding
 from llmmt.decode.backend import Backend, Task
 from llmmt.decode.streams import ResumableFile, Tally, as_bytes, as_they_come
 from llmmt.metrics.comet_folder import CometFolder
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.devices import default_device
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.iteration import batched
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.progress import progress, say

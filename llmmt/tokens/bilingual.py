@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from llmmt.corpus.direction import UnknownDirection
 from llmmt.corpus.languages import Langs, bare_code
-from llmmt.runtime.errors import LlmmtError
 
 _OPUS_CODES = {"jap": "ja"}
 
@@ -62,7 +62,7 @@ def _choose_code(wanted: str, codes: list[str], model: str) -> str:
         if len(fitting) == 1:
             return fitting[0]
     remedy = f"Choose from: {', '.join(alike).lower()}." if alike else "Check --langs."
-    raise LlmmtError(f"{model} has no one token for the language {wanted}. {remedy}")
+    raise UnknownDirection(f"{model} has no one token for the language {wanted}. {remedy}")
 
 
 def _covers(declared: str | None, wanted: str, families: bool) -> bool:
@@ -107,7 +107,7 @@ class MarianPieces:
         source, target = self._declared
         reads = _covers(source, langs.source, self._families)
         if not reads or not (self._codes or _covers(target, langs.target, self._families)):
-            raise LlmmtError(
+            raise UnknownDirection(
                 f"{self._name} translates {source}-{target}, not {langs}. "
                 "Use a model that was trained for that direction."
             )

@@ -10,8 +10,9 @@ import numpy as np
 
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.pairs import Pair
+from llmmt.runtime.iteration import map_ahead
 from llmmt.tokens.prompts import Prompts
-from llmmt.tokens.sequences import Ints, Sequences, id_dtype, map_ahead
+from llmmt.tokens.sequences import Ints, Sequences, id_dtype
 from llmmt.tokens.tokenizer import Tokenizer
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from llmmt.corpus.languages import Langs
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import write_json
 from llmmt.runtime.progress import say
 from llmmt.tokens.sequences import Ints, Sequences, id_dtype
 
@@ -99,7 +100,7 @@ def write_marian_tables(
         "one_direction": True,  # even if a code is as unknown as those of OPUS-MT's families
         "separate_vocabs": target_tokens is not None,
     }
-    (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n")
+    write_json(folder / "tokenizer_config.json", config)
 
 
 def write_frequencies(folder: Path, counts: Ints) -> None:

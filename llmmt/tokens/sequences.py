@@ -1,11 +1,8 @@
 """Token sequences of any length, held as two flat arrays, in memory or on disk."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +10,6 @@ from numpy.typing import NDArray
 Ints = NDArray[np.integer[Any]]
 BLOCK = 2048
 """Pairs tokenized in one call."""
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 def id_dtype(vocabulary: int) -> np.dtype[Any]:
@@ -53,14 +48,3 @@ class Sequences(NamedTuple):
         ends = np.repeat(np.cumsum(self.lengths), len(ending))
         ids = np.insert(self.ids, ends, np.tile(ending, len(self.lengths)))
         return Sequences(ids, self.lengths + len(ending))
-
-
-def map_ahead(work: Callable[[T], U], items: Iterable[T], depth: int = 2) -> Iterator[U]:
-    """`map` on threads, in order and in bounded memory: tokenizers run while Python reads on."""
-    with ThreadPoolExecutor(depth) as pool:
-        running: deque[Future[U]] = deque()
-        for item in items:
-            running.append(pool.submit(work, item))
-            if len(running) > depth:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)

@@ -1,9 +1,9 @@
 """Learning a tokenizer."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 
+from llmmt.runtime.files import write_json
 from llmmt.tokens.tokenizer import Tokenizer, load_tokenizer
 
 
@@ -25,5 +25,5 @@ def write_byte_bpe(folder: Path, texts: Iterable[str], size: int) -> Tokenizer:
     learnt.train_from_iterator(texts, trainer)
     learnt.save(str(folder / "tokenizer.json"))
     config = {"tokenizer_class": "PreTrainedTokenizerFast", **specials}
-    (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n")
+    write_json(folder / "tokenizer_config.json", config)
     return load_tokenizer(folder)

@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import emptied
 from llmmt.runtime.fingerprint import fingerprint
 from llmmt.runtime.progress import say
 from llmmt.runtime.team import Team
@@ -41,9 +42,7 @@ class State(BaseModel):
 @contextmanager
 def whole_folder(folder: Path) -> Iterator[Path]:
     """Yield a place to write; it becomes `folder` once it is safely on disk."""
-    aside = folder.with_name("unfinished")
-    shutil.rmtree(aside, ignore_errors=True)
-    aside.mkdir(parents=True)
+    aside = emptied(folder.with_name("unfinished"))
     yield aside
     for file in aside.iterdir():
         with file.open("rb") as opened:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from llmmt.models.fast import fastest_attention
+from llmmt.models.attention import fastest_attention
 from llmmt.runtime.devices import peak_memory
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.outputs import Draft

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import nn
 
-from llmmt.models.fast import fastest_attention
+from llmmt.models.attention import fastest_attention
 from llmmt.report.plans import Measurement
 from llmmt.runtime.devices import peak_memory
 from llmmt.runtime.progress import progress

@@ -1,0 +1,52 @@
+"""Small things done with files and folders."""
+
+import json
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any
+
+from llmmt.runtime.errors import LlmmtError
+
+
+def require_file(path: Path) -> Path:
+    if path.is_file():
+        return path
+    if path.is_dir():
+        raise LlmmtError(f"{path} is a folder. Name a file.")
+    if path.exists():
+        raise LlmmtError(f"{path} is a pipe, but it must be read twice. Save it to a file first.")
+    raise LlmmtError(f"{path}: no such file. Check the path.")
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """`path` is always a whole file, even with a second writer or after a power cut."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    aside = path.with_name(f".{uuid.uuid4().hex}.new")
+    try:
+        with aside.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        aside.replace(path)
+    finally:
+        aside.unlink(missing_ok=True)
+
+
+def emptied(folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def read_json(path: Path) -> Any:
+    """The file's contents, or an empty mapping if there is no such file."""
+    try:
+        return json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError as error:
+        raise LlmmtError(f"{path} is not valid JSON ({error}). Copy it again.") from None
+
+
+def write_json(path: Path, value: Any) -> None:
+    path.write_text(json.dumps(value, indent=2) + "\n")
