@@ -6,7 +6,7 @@ from textwrap import indent
 import yaml
 
 from llmmt.corpus.languages import Langs
-from llmmt.decode.seq2seq import bilingual_tokenizer, is_seq2seq
+from llmmt.decode.seq2seq import bilingual_tokenizer
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.manifest import MANIFEST, Manifest
 from llmmt.tokens.prompts import Prompts
@@ -16,12 +16,12 @@ def model_card(source: ModelFolder, name: str, library: str, weights: str) -> st
     prompts = Prompts.load(source.path)
     directions = list(prompts.templates) if prompts else []
     kind = f"fine-tuned to translate {' and '.join(directions)}" if prompts else "not fine-tuned"
-    if is_seq2seq(source):
+    if source.is_seq2seq:
         directions = bilingual_tokenizer(source).directions
         kind = f"trained to translate {' and '.join(directions) or 'several languages'}"
     metadata = {
         "library_name": library,
-        "pipeline_tag": "translation" if prompts or is_seq2seq(source) else "text-generation",
+        "pipeline_tag": "translation" if prompts or source.is_seq2seq else "text-generation",
         "language": sorted({code for pair in directions for code in Langs.parse(pair)}),
         "tags": ["llmmt"],
     }

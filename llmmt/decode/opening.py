@@ -9,7 +9,7 @@ from llmmt.decode.ct2 import CTranslate2, is_ctranslate2, require_ctranslate2
 from llmmt.decode.prompted import Prompted
 from llmmt.decode.replicas import Replicas
 from llmmt.decode.search import Decoder
-from llmmt.decode.seq2seq import Conventions, Seq2Seq, is_seq2seq
+from llmmt.decode.seq2seq import Conventions, Seq2Seq
 from llmmt.decode.seq2seq_ct2 import Seq2SeqCTranslate2
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.devices import Precision, compute_dtype, default_device
@@ -21,7 +21,7 @@ def open_backend(folder: ModelFolder, precision: Precision, max_rows: int | None
     if is_ctranslate2(folder.path):
         require_ctranslate2()
     load = partial(_load, folder, precision, max_rows)
-    if is_seq2seq(folder):
+    if folder.is_seq2seq:
         return Seq2Seq(load, folder)
     return Prompted(load, folder.tokenizer, Prompts.load(folder.path), folder.max_length)
 
@@ -30,7 +30,7 @@ def _load(folder: ModelFolder, precision: Precision, max_rows: int | None) -> De
     import torch
 
     weights = folder.weights[0].parent  # fetched here, so that replicas do not race for them
-    if is_ctranslate2(weights) and is_seq2seq(folder):
+    if is_ctranslate2(weights) and folder.is_seq2seq:
         return Seq2SeqCTranslate2(weights, Conventions.of(folder), precision, max_rows)
     if is_ctranslate2(weights):
         return CTranslate2(weights, precision, max_rows)
@@ -51,7 +51,7 @@ def load_on(model: str, precision: Precision, max_rows: int | None, device_name:
 
         folder, device = ModelFolder(model), torch.device(device_name)
         dtype = compute_dtype(precision, device)
-        if is_seq2seq(folder):
+        if folder.is_seq2seq:
             loaded = load_seq2seq(folder, dtype, device)
             return Seq2SeqEngine(loaded, Conventions.of(folder), max_rows)
         return causal_decoder(load_causal_lm(folder, dtype, device), max_rows)

@@ -1,6 +1,5 @@
 """Translating with an encoder-decoder: a Marian, an NLLB or an imported fairseq model."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -9,16 +8,11 @@ from typing import Self
 from llmmt.corpus.lines import one_line
 from llmmt.decode.backend import SPARE_TOKENS, Task, TooLong, Translation
 from llmmt.decode.search import Decoder, Request, Tick
-from llmmt.models.folders import ModelFolder
+from llmmt.models.folders import GENERATION_CONFIG, ModelFolder
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import read_json
 from llmmt.runtime.hub import fetch
 from llmmt.tokens.bilingual import Bilingual, MarianPieces, NllbPieces
-
-GENERATION_CONFIG = "generation_config.json"
-
-
-def is_seq2seq(folder: ModelFolder) -> bool:
-    return folder.config.get("model_type") in ("marian", "m2m_100", "fsmt")
 
 
 def bilingual_tokenizer(folder: ModelFolder) -> Bilingual:
@@ -30,7 +24,12 @@ def bilingual_tokenizer(folder: ModelFolder) -> Bilingual:
             f"{folder.name} has no {needed}. llmmt translates with whole Marian and NLLB models, "
             "and with what `llmmt nmt train` or `llmmt nmt import` wrote."
         )
-    return (NllbPieces if is_nllb else MarianPieces)(path, folder.name)
+    try:
+        return (NllbPieces if is_nllb else MarianPieces)(path, folder.name)
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise LlmmtError(
+            f"{folder.name}: the tokenizer is damaged ({error}). Copy it again."
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,7 @@ class Conventions:
 
     @classmethod
     def of(cls, folder: ModelFolder) -> Self:
-        file = folder.path / GENERATION_CONFIG
-        config = folder.config | (json.loads(file.read_bytes()) if file.exists() else {})
+        config = folder.config | read_json(folder.path / GENERATION_CONFIG)
         return cls(
             beam=config.get("num_beams") or 4,
             start_id=config["decoder_start_token_id"],

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from llmmt.decode.exporting import TYPES, require_same_scores
-from llmmt.decode.seq2seq import GENERATION_CONFIG, Conventions, bilingual_tokenizer
+from llmmt.decode.seq2seq import Conventions, bilingual_tokenizer
 from llmmt.decode.seq2seq_ct2 import Seq2SeqCTranslate2
-from llmmt.models.folders import CONFIG, ModelFolder
+from llmmt.models.folders import CONFIG, GENERATION_CONFIG, ModelFolder
 from llmmt.models.saving import save_model
 from llmmt.models.seq2seq import (
     embedding_scale,

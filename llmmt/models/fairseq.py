@@ -1,6 +1,7 @@
 """A fairseq Transformer's checkpoint as transformers' FSMT model, with no fairseq installed."""
 
 import pickle
+import struct
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,13 @@ _UNSUPPORTED = (
     "decoder_learned_pos",
     "no_token_positional_embeddings",
     "cross_self_attention",
+    "layer_wise_attention",
 )
+# What torch raises depends on where a file broke off.
+_UNREADABLE = (
+    pickle.UnpicklingError, struct.error, AttributeError, EOFError, LookupError, OSError,
+    RuntimeError, TypeError, ValueError,
+)  # fmt: skip
 _NORMS = {
     "encoder": ["self_attn_layer_norm", "final_layer_norm"],
     "decoder": ["self_attn_layer_norm", "encoder_attn_layer_norm", "final_layer_norm"],
@@ -46,7 +53,7 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         arguments = checkpoint.get("args") or checkpoint["cfg"]["model"]
         return vars(arguments), dict(checkpoint["model"])
-    except (pickle.UnpicklingError, EOFError, RuntimeError, LookupError, TypeError, AttributeError):
+    except _UNREADABLE:
         raise LlmmtError(
             f"{path} is not a fairseq checkpoint that can be read safely: it must hold `args` and "
             "`model`, as tensors and plain values. Check the file, or download it again."

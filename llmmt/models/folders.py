@@ -18,6 +18,7 @@ from llmmt.tokens.tokenizer import Tokenizer, load_tokenizer
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
+GENERATION_CONFIG = "generation_config.json"
 
 
 ModelName = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, Path) else x)]
@@ -57,6 +58,10 @@ class ModelFolder:
         return self.base.config if self.base else self._read(CONFIG)
 
     @property
+    def is_seq2seq(self) -> bool:
+        return self.config.get("model_type") in ("marian", "m2m_100", "fsmt")
+
+    @property
     def max_length(self) -> int | None:
         """The most tokens that the model has positions for."""
         config = self.config.get("text_config", self.config)
@@ -79,6 +84,8 @@ class ModelFolder:
     def files(self) -> list[Path]:
         """Everything that decides what the model computes, for a fingerprint."""
         described = [self.path / name for name in (CONFIG, ADAPTER_CONFIG, PROMPTS_FILE)]
+        if self.is_seq2seq:  # a causal model is decoded without it
+            described.append(self.path / GENERATION_CONFIG)
         own = [*filter(Path.exists, described), *self.tokenizer.files, *self.weights]
         return own + self.base.files if self.base else own
 

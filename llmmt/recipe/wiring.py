@@ -168,6 +168,8 @@ class Wiring:
         settings, corpora = self.system.nmt_pretrain, self.corpora
         if not settings:
             return None
+        parent = f"system {self.name}: nmt_pretrain"
+        self.system.nmt_train.require_shape(settings.architecture(), parent)
         fields: dict[str, Any] = {"vocabulary": vocabulary}
         if settings.sides:
             text = corpora.joined(corpora.items("text"), langs_of(train), "text.all")

@@ -6,7 +6,6 @@ from pydantic import model_validator
 
 from llmmt.decode.card import model_card
 from llmmt.decode.ct2 import is_ctranslate2, require_ctranslate2
-from llmmt.decode.seq2seq import is_seq2seq
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import Manifest
@@ -57,7 +56,7 @@ def export(job: ExportJob) -> Manifest:
     from llmmt.decode.seq2seq_export import write_seq2seq
 
     with output.writing() as draft:
-        if is_seq2seq(source):
+        if source.is_seq2seq:
             write_seq2seq(source, draft.path, job.format, job.weights)
         elif job.format == "hf":
             write_hugging_face(source, draft.path, job.weights)

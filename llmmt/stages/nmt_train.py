@@ -17,6 +17,7 @@ from llmmt.runtime.team import Team, join_team
 from llmmt.stages.nmt_pairs import open_pairs, prepare_pairs
 from llmmt.stages.nmt_settings import TransformerSettings
 from llmmt.tokens.joint import FREQUENCIES, JointVocabulary, read_frequencies
+from llmmt.train.settings import TrainSettings
 
 
 def _component_names(value: Any) -> Any:
@@ -46,6 +47,12 @@ class NmtTrainSettings(TransformerSettings):
             raise ValueError("every component is frozen, so there is nothing to train")
         return self
 
+    def require_shape(self, parents: Architecture, parent: str) -> None:
+        if (wanted := self.architecture(parents)) != parents:
+            raise LlmmtError(
+                f"{parent} has {parents}, but training asks for {wanted}. Leave the size out."
+            )
+
 
 class NmtTrainJob(NmtTrainSettings, CorpusInput, OutputJob):
     dev: CorpusFiles | None = None
@@ -61,6 +68,10 @@ class NmtTrainJob(NmtTrainSettings, CorpusInput, OutputJob):
         if not self.pretrained and self.transfer not in ((), COMPONENTS):
             raise ValueError("transfer needs a --pretrained model")
         return self
+
+    def check(self) -> None:
+        """A pretrained model decides the shape, and in a recipe it may not exist yet."""
+        TrainSettings.check(self) if self.pretrained else super().check()
 
     def open_dev(self) -> Corpus | None:
         return self.model_copy(update={"corpus": self.dev}).open_corpus() if self.dev else None
@@ -107,10 +118,7 @@ def _architecture(job: NmtTrainJob) -> Architecture:
     if not job.pretrained:
         return job.architecture()
     parents = Architecture.of(ModelFolder(str(job.pretrained)).config)
-    if (wanted := job.architecture(parents)) != parents:
-        raise LlmmtError(
-            f"{job.pretrained} has {parents}, but this job asks for {wanted}. Leave the size out."
-        )
+    job.require_shape(parents, str(job.pretrained))
     return parents
 
 

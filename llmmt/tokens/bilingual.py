@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -10,6 +11,7 @@ from llmmt.corpus.direction import UnknownDirection
 from llmmt.corpus.languages import Langs, bare_code
 
 _OPUS_CODES = {"jap": "ja"}
+_LANGUAGE_TOKEN = re.compile(">>[A-Za-z].*<<")
 
 
 class Tags(NamedTuple):
@@ -51,13 +53,15 @@ def _choose_code(wanted: str, codes: list[str], model: str) -> str:
 
     language, _, variant = wanted.partition("_")
     alike = [code for code in codes if _language(code) == _language(language)]
+    is_script = len(variant) == 4  # and not a region, for which the language's own token will do
+    fit = [x for x in alike if not is_script or x.partition("_")[2].lower() in ("", variant)]
     likely = get_global("likely_subtags")
     usual = likely.get(f"{language}_{variant.upper()}") or likely.get(_language(language), "")
     for fitting in (
         [code for code in codes if code.lower() == wanted],
-        [code for code in alike if code.partition("_")[2].lower() == variant],
-        [code for code in alike if code.partition("_")[2] in usual.split("_")],
-        alike,
+        [code for code in fit if code.partition("_")[2].lower() == variant],
+        [code for code in fit if code.partition("_")[2] in usual.split("_")],
+        fit,
     ):
         if len(fitting) == 1:
             return fitting[0]
@@ -87,8 +91,9 @@ class MarianPieces:
         config = json.loads((folder / "tokenizer_config.json").read_bytes())
         self._name, self._declared = name, (config.get("source_lang"), config.get("target_lang"))
         self._families = not config.get("one_direction")
-        direction = "-".join(map(str, self._declared))
-        self.directions = re.findall(r"^[a-z]{2,3}-[a-z]{2,3}$", direction)
+        self.directions: list[str] = []
+        with suppress(ValueError):  # it names a group of languages, or one language twice
+            self.directions.append(str(Langs.parse("{}-{}".format(*self._declared))))
         self._source, self._target = (
             SentencePieceProcessor(str(folder / f"{side}.spm")) for side in ("source", "target")
         )
@@ -98,14 +103,15 @@ class MarianPieces:
         )
         self.source_tokens, self.target_tokens = (sorted(t, key=t.get) for t in (ids, target_ids))
         self.end_id, self._unknown = ids["</s>"], ids["<unk>"]
-        self._codes = {t[2:-2]: ids[t] for t in ids if t.startswith(">>") and t.endswith("<<")}
+        self._codes = {t[2:-2]: ids[t] for t in ids if _LANGUAGE_TOKEN.fullmatch(t)}
         specials = {"</s>", "<s>", "<pad>", "<mask>"}
         self._text_ids = {token: id_ for token, id_ in ids.items() if token not in specials}
         self._silent = {target_ids[token] for token in specials & target_ids.keys()}
 
     def tags(self, langs: Langs) -> Tags:
         source, target = self._declared
-        reads = _covers(source, langs.source, self._families)
+        # Two variants of one language, such as pt and pt_br, cover each other.
+        reads = _covers(source, langs.source, self._families) and langs != (target, source)
         if not reads or not (self._codes or _covers(target, langs.target, self._families)):
             raise UnknownDirection(
                 f"{self._name} translates {source}-{target}, not {langs}. "

@@ -10,7 +10,7 @@ import numpy as np
 
 from llmmt.corpus.languages import Langs
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.files import write_json
+from llmmt.runtime.files import read_json, write_json
 from llmmt.runtime.progress import say
 from llmmt.tokens.sequences import Ints, Sequences, id_dtype
 
@@ -69,7 +69,11 @@ class JointVocabulary:
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        return cls(cls.files(folder)[0].read_bytes())
+        file = cls.files(folder)[0]
+        try:
+            return cls(file.read_bytes())
+        except RuntimeError:
+            raise LlmmtError(f"{file} is not a SentencePiece model. Copy it again.") from None
 
     def __len__(self) -> int:
         return self._pieces.get_piece_size()
@@ -108,4 +112,4 @@ def write_frequencies(folder: Path, counts: Ints) -> None:
 
 
 def read_frequencies(folder: Path) -> Ints:
-    return np.array(json.loads((folder / FREQUENCIES).read_bytes()))
+    return np.array(read_json(folder / FREQUENCIES))

@@ -133,3 +133,9 @@ def test_an_export_translates_as_its_model_does(request, unseen, tmp_path, kind,
     assert "pipeline_tag: translation" in (tmp_path / "export" / "README.md").read_text()
     with pytest.raises(LlmmtError):
         exported(sources, "de-en")
+
+
+def test_a_script_that_the_model_lacks_is_refused(nllb):
+    with pytest.raises(LlmmtError, match="Choose from: arb_arab"):
+        llmmt.Translator(nllb, langs="en-ar_latn")
+    assert llmmt.Translator(nllb, langs="en_gb-ar_eg")([""]) == [""]

@@ -15,6 +15,7 @@ from torch import nn
 
 import llmmt
 from llmmt.decode.opening import open_backend
+from llmmt.models.fairseq import read_checkpoint
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
 
@@ -156,6 +157,27 @@ def test_what_cannot_be_imported_faithfully_is_refused(release):
         ({"weights": {"encoder.embed_tokens.weight": torch.ones(9, 16)}}, "came with it"),
         ({"arguments": {"source_lang": "ja", "target_lang": "en"}}, "translates ja-en"),
         ({"order": ("ja", "en")}, "lacks most tokens"),
+        ({"arguments": {"layer_wise_attention": True}}, "layer_wise_attention"),
     ]:
         with pytest.raises(LlmmtError, match=message):
             run(**options)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_a_download_that_broke_off_is_refused(release, tmp_path, fused):
+    release[2](fused)
+    whole = (tmp_path / "big.pt").read_bytes()
+    for size in [*range(0, 600, 3), *range(600, len(whole), 997)]:
+        (tmp_path / "cut.pt").write_bytes(whole[:size])
+        with pytest.raises(LlmmtError, match="download it again"):
+            read_checkpoint(tmp_path / "cut.pt")
+
+
+def test_an_import_translates_in_bf16(release, pairs):
+    folder, sources = release[2](), [pair.source for pair in pairs[:8]]
+    options = {"langs": "en-ja", "beam": 1, "length_ratio": 0.01}
+    exact, rounded = (
+        llmmt.Translator(folder, precision=precision, **options)(sources)
+        for precision in ("fp32", "bf16")
+    )
+    assert sum(a[:3] == b[:3] for a, b in zip(exact, rounded, strict=True)) >= 6

@@ -1,4 +1,5 @@
 import json
+import shutil
 from itertools import count
 
 import numpy as np
@@ -193,3 +194,69 @@ def test_an_interrupted_run_resumes_to_the_same_weights(train, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         train("resumed", max_steps=4, save_every=2)
     torch.testing.assert_close(weights(train("resumed", max_steps=4)), whole, atol=0, rtol=0)
+
+
+def test_a_pretrained_shape_may_be_named_in_part(train, tmp_path):
+    shape = {"size": None, "width": 12}  # which the eight heads of base do not divide
+    llmmt.nmt_pretrain(out=tmp_path / "zipf", tokens=500, row_length=8, heads=3, **SMALL | shape)
+    child = train("child", pretrained=tmp_path / "zipf", **shape)
+    assert json.loads((child / "config.json").read_text())["encoder_attention_heads"] == 3
+
+
+def test_a_recipe_refuses_shapes_that_differ_before_it_pretrains(tmp_path, corpus_file):
+    system = {"kind": "transformer", "nmt_pretrain": {"size": "tiny"}, "nmt_train": {"size": "big"}}
+    recipe = {"langs": "en-ja", "data": {"train": str(corpus_file)}, "systems": {"zipf": system}}
+    (tmp_path / "recipe.yaml").write_text(json.dumps(recipe | {"tests": {"test": "test.tsv"}}))
+    with pytest.raises(LlmmtError, match="Leave the size out"):
+        llmmt.run(tmp_path / "recipe.yaml", out=tmp_path / "run", dry_run=True)
+
+
+def test_a_model_for_two_variants_of_a_language_has_one_direction(train, tmp_path):
+    folder = train("model", langs="pt-pt_br")
+    with pytest.raises(LlmmtError, match="translates pt-pt_br, not pt_br-pt"):
+        llmmt.Translator(folder, langs="pt_br-pt")
+    llmmt.export(model=str(folder), out=tmp_path / "export")
+    assert "--langs pt-pt_br" in (tmp_path / "export" / "README.md").read_text()
+
+
+def test_an_emoticon_is_no_language_token(train, pairs, tmp_path):
+    write_pairs(tmp_path / "chat.tsv", [(f"{a}>>_<<", f"{b}>><<") for a, b in pairs])
+    llmmt.nmt_vocabulary(tmp_path / "chat.tsv", langs="en-ja", out=tmp_path / "chat")
+    folder = train("model", vocabulary=tmp_path / "chat")
+    tokens = json.loads((folder / "vocab.json").read_text())
+    assert any(token.startswith(">>") and token.endswith("<<") for token in tokens)
+    assert llmmt.Translator(folder, langs="en-ja")([""]) == [""]
+
+
+def test_a_new_generation_config_makes_translations_stale(train, tmp_path):
+    folder = train("model")
+    (tmp_path / "source").write_text("The king.\n")
+    job = {"model": str(folder), "langs": "en-ja", "out": tmp_path / "out"}
+    before = llmmt.translate(tmp_path / "source", **job).inputs["model"]
+    file = folder / "generation_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"num_beams": 1}))
+    assert llmmt.translate(tmp_path / "source", **job).inputs["model"] != before
+
+
+def test_damaged_files_are_named(train, vocabulary, tmp_path):
+    model = train("model")
+    for number, name in enumerate(["target.spm", "vocab.json", "generation_config.json"]):
+        folder = shutil.copytree(model, tmp_path / f"model-{number}")
+        (folder / name).write_text('{"cut')
+        with pytest.raises(LlmmtError, match=folder.name):
+            llmmt.Translator(folder, langs="en-ja")
+    for name, data in {"source.spm": "source", "frequencies.json": "unigram"}.items():
+        folder = shutil.copytree(vocabulary, tmp_path / data)
+        (folder / name).write_text("[1, 2")
+        options = {"data": data, "source_text": model / "manifest.json"} | SMALL
+        with pytest.raises(LlmmtError, match=name):
+            llmmt.nmt_pretrain(vocabulary=folder, out=tmp_path / "zipf", **options)
+
+
+def test_bf16_trains_and_translates_with_recomputed_blocks(train, parent):
+    options = {"pretrained": parent, "freeze": "embeddings,encoder", "dropout": 0}
+    folders = train("fp32", **options), train("bf16", precision="bf16", recompute=4, **options)
+    exact, rounded = (json.loads((f / "manifest.json").read_text())["results"] for f in folders)
+    assert rounded["dev_loss"] == pytest.approx(exact["dev_loss"], rel=0.01)
+    assert {value.dtype for value in weights(folders[1]).values()} == {torch.bfloat16}
+    assert llmmt.Translator(folders[1], langs="en-ja", precision="bf16")(["The king."]) != [""]
