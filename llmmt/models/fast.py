@@ -11,6 +11,8 @@ from llmmt.models.head_loss import HeadLoss
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.progress import say
 
+_MOST_GRAPHS = 32
+
 
 def blocks_of(model: nn.Module) -> list[nn.Module]:
     return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
@@ -30,6 +32,8 @@ def compile_blocks(objective: nn.Module, varying_shapes: bool) -> None:
     """Blocks share one compiled graph, so this takes seconds where a whole model takes minutes."""
     # The graphs of a recipe's earlier stages count towards a limit, past which blocks run eagerly.
     torch.compiler.reset()
+    # An encoder's and a decoder's blocks share that limit, and together need more than its 8.
+    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _MOST_GRAPHS)
     for block in blocks_of(objective):
         block.compile(dynamic=varying_shapes)
     for module in objective.modules():
