@@ -9,7 +9,6 @@ every process, a seeded time after the run is first seen to change its folder.
 import argparse
 import os
 import random
-import subprocess
 import sys
 import time
 from collections import Counter
