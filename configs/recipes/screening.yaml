@@ -28,5 +28,9 @@ systems:
   paper:
     pretrain: {max_steps: 3500}
     grid: {pretrain.learning_rate: [1.5e-3, 3e-3, 6e-3]}
+  fast:
+    pretrain: {optimizer: muon, schedule: wsd, dropout: 0}
+    sft: {dropout: 0.1}
+    grid: {pretrain.learning_rate: [1.5e-3, 3e-3, 6e-3]}
 baseline: half
 evaluate: {metrics: [chrf, bleu]}

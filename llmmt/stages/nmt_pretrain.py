@@ -6,12 +6,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from llmmt.corpus.pairs import Encoding
 from llmmt.models.architecture import POSITIONS
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.settings import Role, stage
 from llmmt.runtime.team import join_team
-from llmmt.stages.nmt_rows import Material, artificial_material, text_material, tokenize_texts
+from llmmt.stages.nmt_rows import Material, Text, artificial_material, text_material, tokenize_texts
 from llmmt.stages.nmt_settings import TransformerSettings
 from llmmt.tokens.artificial import Floats, chances_of, id_chances
 from llmmt.tokens.joint import JointVocabulary, read_frequencies, write_frequencies
@@ -50,6 +51,8 @@ class NmtPretrainJob(NmtPretrainSettings, OutputJob):
     """Text in the source language, one sentence a line."""
     target_text: Input = None
     """Text in the target language, one sentence a line."""
+    encoding: Encoding = "utf-8"
+    """The text encoding of both."""
 
     @model_validator(mode="after")
     def _has_its_inputs(self) -> Self:
@@ -79,7 +82,7 @@ def nmt_pretrain(job: NmtPretrainJob) -> Manifest:
         return finished
     team = join_team()
     with team.writing(output) as draft:
-        if texts := list(job.texts().values()):
+        if texts := [Text(path, job.encoding) for path in job.texts().values()]:
             vocabulary, folder = job.vocabulary or job.vocabulary_size, draft.work / "text"
             text = team.on_main(
                 lambda: tokenize_texts(texts, vocabulary, job.tokens, job.max_length, folder)

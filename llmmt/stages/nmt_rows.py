@@ -30,6 +30,11 @@ class Material(NamedTuple):
     longest: int
 
 
+class Text(NamedTuple):
+    path: Path
+    encoding: str
+
+
 class Tokenized(NamedTuple):
     counts: Ints
     too_long: int
@@ -52,7 +57,7 @@ def text_material(folder: Path, counts: Ints) -> Material:
 
 
 def tokenize_texts(
-    texts: list[Path], vocabulary: Path | int, tokens: int, limit: int, folder: Path
+    texts: list[Text], vocabulary: Path | int, tokens: int, limit: int, folder: Path
 ) -> Tokenized:
     """Write the first `tokens` of the texts, in equal shares. `vocabulary` may be a size."""
     emptied(folder)
@@ -75,16 +80,16 @@ def tokenize_texts(
     return Tokenized(counts, too_long)
 
 
-def _sentences(text: Path) -> Iterator[str]:
-    return filter(None, chain.from_iterable(sentence_blocks(text, "utf-8")))
+def _sentences(text: Text) -> Iterator[str]:
+    return filter(None, chain.from_iterable(sentence_blocks(*text)))
 
 
 def _blocks(
-    text: Path, vocabulary: JointVocabulary, tokens: int, limit: int
+    text: Text, vocabulary: JointVocabulary, tokens: int, limit: int
 ) -> Iterator[tuple[Sequences, int]]:
     """Sentences until they hold `tokens`, and how many were too long."""
     taken = 0
-    with progress(f"tokenizing {text.name}", tokens, "tokens") as bar:
+    with progress(f"tokenizing {text.path.name}", tokens, "tokens") as bar:
         for lines in batched(_sentences(text), BLOCK):
             block = vocabulary.encode(lines)
             lengths = block.lengths * (block.lengths <= limit)
@@ -96,4 +101,6 @@ def _blocks(
             if taken >= tokens:
                 return
     if not taken:
-        raise LlmmtError(f"{text} has no sentence of {limit:,} tokens or fewer. Check the file.")
+        raise LlmmtError(
+            f"{text.path} has no sentence of {limit:,} tokens or fewer. Check the file."
+        )
