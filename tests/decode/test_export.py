@@ -43,11 +43,10 @@ def test_a_merged_adapter_runs_in_plain_transformers(tuned, load, tmp_path, pair
 def test_transformers_reads_the_exported_rinna_tokenizer_as_sentencepiece_does(base, tmp_path):
     llmmt.export(model=str(base), weights="bf16", out=tmp_path / "hf")
     pieces = sentencepiece.SentencePieceProcessor(model_file=str(base / "spiece.model"))
-    exported, original = map(AutoTokenizer.from_pretrained, (tmp_path / "hf", base))
+    exported = AutoTokenizer.from_pretrained(tmp_path / "hf")
     for text in AWKWARD:
         assert exported.encode(text) == [2, *pieces.encode(text)]
         assert exported.decode(pieces.encode(text)) == text
-    assert original.encode(AWKWARD[0], add_special_tokens=False) != pieces.encode(AWKWARD[0])
     assert json.loads((tmp_path / "hf" / "config.json").read_text())["dtype"] == "bfloat16"
 
 

@@ -33,7 +33,12 @@ def test_a_tokenizer_json_saved_beside_spiece_by_transformers_is_not_trusted(
     rinna_tokenizer, tmp_path
 ):
     original = load_tokenizer(rinna_tokenizer)
-    AutoTokenizer.from_pretrained(rinna_tokenizer).save_pretrained(tmp_path)
+    try:
+        converted = AutoTokenizer.from_pretrained(rinna_tokenizer)
+    except Exception as error:
+        pytest.skip(f"this transformers cannot load rinna's layout at all: {error}")
+    assert converted(AWKWARD, add_special_tokens=False).input_ids != original.encode(AWKWARD)
+    converted.save_pretrained(tmp_path)
     original.copy_to(tmp_path)
     assert (tmp_path / "tokenizer.json").exists()
     assert load_tokenizer(tmp_path).encode(AWKWARD) == original.encode(AWKWARD)
