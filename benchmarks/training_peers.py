@@ -78,7 +78,7 @@ def load_model(job: dict[str, Any], work: Path) -> Any:
 
 
 def arguments(job: dict[str, Any], batch: int, micro_batch: int) -> dict[str, Any]:
-    automatic = ["train_batch_size", "train_micro_batch_size_per_gpu", "gradient_clipping"]
+    automatic = ["train_micro_batch_size_per_gpu", "gradient_clipping"]
     zero: dict[str, Any] = dict.fromkeys([*automatic, "gradient_accumulation_steps"], "auto")
     zero["zero_optimization"] = {"stage": 2, "overlap_comm": True, "reduce_bucket_size": "auto"}
     lean = ("bf16_master_weights_and_grads", "bf16_optimizer_states") if job["lean_peers"] else ()
