@@ -1,4 +1,4 @@
-# The direction effect on real text, in about ten minutes on two CPU cores. The Tanaka pairs, with
+# The direction effect on real text, in about a quarter of an hour on a CPU. The Tanaka pairs, with
 # a tenth as many mismatched ones mixed in, come from benchmarks/small_corpora.py:
 #   llmmt run tanaka --out runs/tanaka root=corpora
 langs: en-ja

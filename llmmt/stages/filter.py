@@ -164,12 +164,16 @@ def _cosines(
     """Every rank reads the corpus, and embeds every n-th shard of it."""
     mine: dict[int, Cosines] = {}
     with progress("embedding", len(wanted), "pairs", unit_scale=True) as bar:
+
+        def advance(pairs: float) -> None:
+            bar.update(min(pairs, len(wanted) - bar.n))  # fractions can add up to a little more
+
         for number, shard in enumerate(batched(job.open_corpus().pairs(), job.shard_size)):
             if number % team.count == team.rank:
                 place = slice(number * job.shard_size, (number + 1) * job.shard_size)
-                mine[number] = similarity.cosines(shard, wanted[place], bar.update)
+                mine[number] = similarity.cosines(shard, wanted[place], advance)
             else:
-                bar.update(len(shard))
+                advance(len(shard))
     shards = {number: found for share in team.gather(mine) for number, found in share.items()}
     return np.concatenate([shards[number] for number in range(len(shards))])
 

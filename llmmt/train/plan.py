@@ -18,6 +18,7 @@ from llmmt.train.settings import FitSettings
 from llmmt.train.zero_config import offloads, read_zero_config
 
 _FRAGMENTATION = 1.03
+_COMFORTABLE = 0.965  # of the memory: a little speed is not worth resting on the estimate
 _EAGER_ACTIVATIONS = 1.5  # without compiling, every intermediate result is kept
 _SHARE_OF_PEAK = 0.5
 _FP8_GAIN = 1.2
@@ -109,7 +110,11 @@ class Planner:
 
     def _fastest_that_fits(self) -> Plan | None:
         fitting = [plan for plan in self._candidates() if plan.peak <= plan.available]
-        return min(fitting, key=lambda plan: (plan.offload, plan.seconds), default=None)
+
+        def cost(plan: Plan) -> tuple[bool, bool, float]:
+            return plan.offload, plan.peak > _COMFORTABLE * plan.available, plan.seconds
+
+        return min(fitting, key=cost, default=None)
 
     def _remedies(self, leanest: Plan) -> Iterator[str]:
         def fits(**changes: Any) -> bool:

@@ -21,7 +21,7 @@ def rinna(tmp_path_factory):
 def test_the_papers_job_fits_two_48_gb_cards_without_offloading(rinna):
     plan = llmmt.plan(model=rinna, gpus=2, memory=48, tokens=1.84e9)
     assert (plan.parameters, plan.updates) == (3_796_120_064, 3510)
-    assert plan.peak < 46.5 * GIB
+    assert plan.peak < 45 * GIB
     assert not plan.offload
     assert plan.recompute
     assert plan.micro_batch > 1  # fewer passes, so fewer exchanges over PCIe
