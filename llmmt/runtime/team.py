@@ -1,6 +1,8 @@
 """The ranks of one job, and the little that they tell each other outside of gradients."""
 
+import atexit
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
@@ -93,5 +95,8 @@ def join_team() -> Team:
         torch.set_num_threads(max(1, torch.get_num_threads() // ranks.count))
     if not dist.is_initialized():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    # gloo's threads free a finished exchange's tensors a moment later, and need the GIL for it.
+    # If the interpreter is shutting down by then, the process aborts.
+    atexit.register(time.sleep, 0.5)
     # Off the GPU, and patient: the main rank may tokenize for hours. A dead peer is seen at once.
     return Team(ranks, dist.new_group(backend="gloo", timeout=timedelta(days=1)))
