@@ -13,16 +13,15 @@ import json
 import os
 import random
 import shutil
-import subprocess
 import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
-from typing import Any
 
 import numpy as np
 import torch
 from tabulate import tabulate
+from timing import timed
 from transformers import BertConfig, BertModel
 
 from llmmt.corpus.lines import read_lines
@@ -61,16 +60,6 @@ def save_lealla_shape(folder: Path) -> None:
     labse = fetch("sentence-transformers/LaBSE", names)
     for name in names:
         shutil.copyfile(labse / name, folder / name)
-
-
-def timed(words: list[Any], work: Path) -> tuple[float, str]:
-    """Seconds and standard output of a whole process, with nothing in llmmt's cache."""
-    environment = os.environ | {"LLMMT_CACHE": mkdtemp(dir=work)}
-    start = time.perf_counter()
-    done = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return time.perf_counter() - start, done.stdout
 
 
 def compare(model: Path, pairs: list[Pair], batch_sizes: list[int], work: Path) -> None:

@@ -12,7 +12,6 @@ with every layer in the mix, scaled so that segment scores have a deviation of 1
 import argparse
 import json
 import os
-import subprocess
 import sys
 import time
 from contextlib import nullcontext
@@ -25,6 +24,7 @@ import torch
 import yaml
 from safetensors.torch import load_file
 from tabulate import tabulate
+from timing import timed
 from torch.overrides import TorchFunctionMode
 
 from llmmt.corpus.lines import read_lines
@@ -50,16 +50,6 @@ for outputs in systems:
     scores += model.predict(samples, int(batch_size), gpus, progress_bar=False).scores
 print(json.dumps([time.perf_counter() - start, scores]))
 """
-
-
-def timed(words: list[Any], work: Path) -> tuple[float, str]:
-    """Seconds and standard output of a whole process, with nothing in llmmt's cache."""
-    environment = os.environ | {"LLMMT_CACHE": mkdtemp(dir=work)}
-    start = time.perf_counter()
-    done = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return time.perf_counter() - start, done.stdout
 
 
 def wmt22_files(data: Path, direction: str, segments: int | None, work: Path) -> list[Path]:

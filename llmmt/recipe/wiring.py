@@ -58,9 +58,11 @@ class Wiring:
             model = self._pretrain(model, "pretrain", f"pretrain/{self.name}", layout)
         return self._sft(model) if self.system.sft else {None: str(model)}
 
+    def _random_model(self) -> Path:
+        return self._add("scratch", "base/random", "scratch", **fields_of(self.corpora.train[0]))
+
     def _scratch(self) -> Path:
-        first = fields_of(self.corpora.train[0])
-        model = self._add("scratch", "base/random", "scratch", **first)
+        model = self._random_model()
         if self.system.scratch_pretrain:
             return self._pretrain(model, "scratch_pretrain", "base/monolingual", "mono")
         return model
@@ -68,9 +70,7 @@ class Wiring:
     def _pretrain(self, model: str | Path, key: str, name: str, layout: str) -> Path:
         train = self.corpora.train
         # The tokenizer is the first model's, so that pretraining it anew does not cost a packing.
-        tokenizer = self.system.model or self._add(
-            "scratch", "base/random", "scratch", **fields_of(train[0])
-        )
+        tokenizer = self.system.model or self._random_model()
 
         def rows(item: Item, label: str) -> Path:
             facing = self._layout(layout, langs_of(item))
