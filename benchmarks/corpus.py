@@ -24,8 +24,7 @@ from tabulate import tabulate
 
 from llmmt.corpus.pairs import Pair, write_pairs
 from llmmt.runtime.iteration import batched
-from llmmt.tokens.tokenizer import load_tokenizer
-from llmmt.tokens.vocabulary import write_byte_bpe
+from llmmt.tokens.tokenizer import load_tokenizer, write_byte_bpe
 
 # The usual recipe, as in transformers' run_clm.py, with a shuffle.
 DATASETS = """

@@ -27,7 +27,7 @@ from transformers import BertConfig, BertModel
 from llmmt.corpus.lines import read_lines
 from llmmt.corpus.pairs import Pair, write_pairs
 from llmmt.metrics.similarity import Similarity
-from llmmt.models.encoder_folders import EncoderFolder
+from llmmt.models.encoders.folder import EncoderFolder
 from llmmt.runtime.hub import fetch
 
 JPARACRAWL_PAIRS = 21_800_000

@@ -32,16 +32,16 @@ import llmmt
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.lines import read_lines
 from llmmt.corpus.pairs import Corpus, write_pairs
-from llmmt.decode.backend import Task
-from llmmt.decode.opening import open_backend
+from llmmt.decode.backend import TranslationOptions
+from llmmt.decode.loading import open_backend
 from llmmt.decode.search import Request, Search
-from llmmt.models.architecture import SIZES
 from llmmt.models.folders import ModelFolder
 from llmmt.models.saving import save_model
-from llmmt.models.transformer import new_transformer
+from llmmt.models.seq2seq.architecture import SIZES
+from llmmt.models.seq2seq.transformer import new_transformer
 from llmmt.runtime.devices import default_device
 from llmmt.runtime.iteration import batched
-from llmmt.tokens.joint import JointVocabulary
+from llmmt.tokens.seq2seq.vocabulary import JointVocabulary
 
 LANGS = Langs("en", "de")
 BEAM, LONGEST, RANDOM_OUTPUT = 4, 95, 32
@@ -183,7 +183,9 @@ def report_decoding(arguments: argparse.Namespace, work: Path) -> None:
     model = arguments.model or random_base(work)
     backend: Any = open_backend(ModelFolder(str(model)), "auto", None)
     lines = islice(read_lines(arguments.data / "wmt-ende" / "newstest2014.en"), arguments.sentences)
-    requests = sorted(backend.requests(list(lines), Task(LANGS)), key=lambda r: len(r.prompt))
+    requests = sorted(
+        backend.requests(list(lines), TranslationOptions(LANGS)), key=lambda r: len(r.prompt)
+    )
     if not arguments.model:
         requests = [request._replace(limit=RANDOM_OUTPUT) for request in requests]
     rows, ours = [], None

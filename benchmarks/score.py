@@ -28,11 +28,11 @@ from timing import timed
 from torch.overrides import TorchFunctionMode
 
 from llmmt.corpus.lines import read_lines
-from llmmt.metrics.comet import Comet
-from llmmt.metrics.comet_cache import Segment
-from llmmt.metrics.comet_folder import CometFolder
-from llmmt.metrics.unbabel import comet_python
-from llmmt.models.encoder_folders import EncoderFolder
+from llmmt.metrics.comet.cache import Segment
+from llmmt.metrics.comet.folder import CometFolder
+from llmmt.metrics.comet.metric import Comet
+from llmmt.metrics.comet.unbabel import comet_python
+from llmmt.models.encoders.folder import EncoderFolder
 
 # Its fastest use: sorted batches, the embedding cache across systems, and fp16 on a GPU.
 UNBABEL = """

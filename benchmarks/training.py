@@ -36,8 +36,8 @@ from llmmt.models.lora import Lora
 from llmmt.models.onednn import linear
 from llmmt.runtime.devices import compute_dtype, default_device
 from llmmt.runtime.launch import free_port, put_own_programs_on_path
-from llmmt.stages.causal import shape_of
-from llmmt.tokens.vocabulary import write_byte_bpe
+from llmmt.stages.llm.model import size_of
+from llmmt.tokens.tokenizer import write_byte_bpe
 
 NEOX = {"model_type": "gpt_neox", "rotary_pct": 1.0, "use_parallel_residual": False}
 NEOX |= {"tie_word_embeddings": False, "attention_dropout": 0.1, "hidden_dropout": 0.1}
@@ -182,7 +182,7 @@ def compare(options: argparse.Namespace, work: Path, task: str, flops_a_second: 
     found["llmmt"] = time_llmmt(options, work, task, fp8=False)
     if fp8:
         found["llmmt, fp8"] = time_llmmt(options, work, task, fp8=True)
-    shape = shape_of(ModelFolder(str(work / "model")), Lora(16, 32, 0) if task == "lora" else None)
+    shape = size_of(ModelFolder(str(work / "model")), Lora(16, 32, 0) if task == "lora" else None)
     limit = flops_a_second / shape.flops(options.length if task == "pretrain" else 100)
     paper = found["paper"].rate if isinstance(found.get("paper"), Timing) else np.nan
     rows = [

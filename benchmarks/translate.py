@@ -27,10 +27,10 @@ from transformers import AutoModelForCausalLM, GenerationConfig, GPTNeoXConfig
 import llmmt
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.pairs import Corpus
-from llmmt.decode.backend import Task
-from llmmt.decode.ct2 import CTranslate2
-from llmmt.decode.engine import Engine
-from llmmt.decode.prompted import Prompted
+from llmmt.decode.backend import TranslationOptions
+from llmmt.decode.causal.backend import CausalBackend
+from llmmt.decode.causal.ct2 import CausalCTranslate2
+from llmmt.decode.causal.engine import CausalEngine
 from llmmt.decode.search import Decoder, Request, Search, cut
 from llmmt.decode.strategies import Greedy, Sentence
 from llmmt.models.folders import ModelFolder
@@ -84,7 +84,7 @@ def ours(decoder: Decoder, stops: frozenset[int]) -> Run:
     return lambda requests: [ids for (ids,) in decoder.decode(requests, Search(), stops, int)]
 
 
-def engine_stopping_at(model: Any, lengths: Lengths) -> Engine:
+def engine_stopping_at(model: Any, lengths: Lengths) -> CausalEngine:
     """The engine plans with the real limits, and is surprised by each stop as by an end token."""
 
     class Stopped(Greedy):
@@ -92,7 +92,7 @@ def engine_stopping_at(model: Any, lengths: Lengths) -> Engine:
             super().__init__(request, search, stops)
             self.limit = lengths[tuple(request.prompt)]
 
-    class StoppedEngine(Engine):
+    class StoppedEngine(CausalEngine):
         def strategy(self, search: Search) -> type[Sentence]:
             return Stopped
 
@@ -175,10 +175,12 @@ def main() -> None:
         model = load_causal_lm(folder, dtype, device)
         start_up(options, model)
     model.generation_config = GenerationConfig()
-    backend = Prompted(lambda: Engine(model), folder.tokenizer, Prompts.load(folder.path), 2048)
-    requests = backend.requests([pair.source for pair in pairs], Task(langs))
+    backend = CausalBackend(
+        lambda: CausalEngine(model), folder.tokenizer, Prompts.load(folder.path), 2048
+    )
+    requests = backend.requests([pair.source for pair in pairs], TranslationOptions(langs))
 
-    engine, stops, lengths = Engine(model), backend.stops, {}
+    engine, stops, lengths = CausalEngine(model), backend.stops, {}
     if options.rinna_shape or options.reference_lengths:
         print("Each output stops at its reference's length.")
         references = folder.tokenizer.encode([pair.target for pair in pairs])
@@ -190,7 +192,9 @@ def main() -> None:
     for weights in options.ctranslate2 if find_spec("ctranslate2") and not lengths else []:
         with TemporaryDirectory() as out:
             llmmt.export(model=options.model, format="ctranslate2", weights=weights, out=out)
-            runs[f"CTranslate2, {weights}"] = ours(CTranslate2(Path(out), "auto", None), stops)
+            runs[f"CTranslate2, {weights}"] = ours(
+                CausalCTranslate2(Path(out), "auto", None), stops
+            )
     peer = partial(stock, model, stops=stops, lengths=lengths)
     clock = time.process_time if options.cpu_time else time.perf_counter
     print(f"{device}, {dtype}, {torch.get_num_threads()} threads. The first table is cold.")

@@ -8,10 +8,10 @@ import torch
 from transformers import AutoModel, PreTrainedTokenizerFast
 
 from llmmt.corpus.pairs import Pair
-from llmmt.metrics.comet import Comet
-from llmmt.metrics.comet_folder import DEFAULT_COMET
+from llmmt.metrics.comet.folder import DEFAULT_COMET
+from llmmt.metrics.comet.metric import Comet
 from llmmt.metrics.similarity import Similarity
-from llmmt.models.encoder_folders import LEALLA, EncoderFolder
+from llmmt.models.encoders.folder import LEALLA, EncoderFolder
 from llmmt.models.folders import ModelFolder
 from llmmt.models.loading import empty_causal_lm
 

@@ -21,12 +21,16 @@ class Command(NamedTuple):
 COMMANDS = {
     "run": Command("llmmt:run", "run a recipe's stages and compare its systems"),
     "init": Command("llmmt:init", "write a starter recipe for your corpus and model"),
-    "data cat": Command("llmmt.stages.cat:cat", "print a corpus as source, tab, target", None),
+    "data cat": Command("llmmt.stages.data.cat:cat", "print a corpus as source, tab, target", None),
     "data list": Command(
-        "llmmt.stages.data:list_sets", "list the public data sets", "llmmt.stages.data:set_table"
+        "llmmt.stages.data.sets:list_sets",
+        "list the public data sets",
+        "llmmt.stages.data.sets:set_table",
     ),
     "data fetch": Command(
-        "llmmt.stages.data:fetch", "download public data sets", "llmmt.stages.data:set_table"
+        "llmmt.stages.data.sets:fetch",
+        "download public data sets",
+        "llmmt.stages.data.sets:set_table",
     ),
     "data gather": Command("llmmt:gather", "join and sample corpora into one file"),
     "data exclude": Command("llmmt:exclude", "remove the pairs that overlap held-out sets"),

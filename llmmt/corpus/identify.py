@@ -1,10 +1,12 @@
 """Whether text is plainly in another language than it should be."""
 
 import re
+from collections.abc import Sequence
 
 import pycld2
 
-from llmmt.corpus.languages import Langs, bare_code, own_script
+from llmmt.corpus.languages import Langs, bare_code, looks_swapped, own_script
+from llmmt.runtime.errors import LlmmtError
 
 _KANA = re.compile("[\u3041-\u30fa]")
 _WORD = re.compile(r"[^\W\d_]{2,}")
@@ -56,3 +58,19 @@ class LanguageCheck:
             return False
         found = _detect(text, hint=self._code)
         return bool(found) and self._code not in found and found[0] in self._rivals
+
+
+SAMPLE_LINES = 500
+_SAMPLE_CHARS = 500
+
+
+class UnknownDirection(LlmmtError):
+    """A model is sound, but does not translate the direction that was asked for."""
+
+
+def is_swapped(langs: Langs, sources: Sequence[str], targets: Sequence[str]) -> bool:
+    """Whether the first lines of each side are in the other side's language."""
+    texts = [
+        " ".join(x[:_SAMPLE_CHARS] for x in side[:SAMPLE_LINES]) for side in (sources, targets)
+    ]
+    return looks_swapped(langs, *texts) or detected_as_swapped(langs, *texts)

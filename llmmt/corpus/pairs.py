@@ -1,20 +1,15 @@
 """The one reader of parallel corpora."""
 
-import codecs
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
-from pydantic import AfterValidator, BeforeValidator, Field
-
-from llmmt.corpus.blocks import Block, Quotes, Reading
-from llmmt.corpus.direction import SAMPLE_LINES, is_swapped
-from llmmt.corpus.formats import is_aligned, read_blocks
-from llmmt.corpus.languages import Langs, LangsField
+from llmmt.corpus.identify import SAMPLE_LINES, is_swapped
+from llmmt.corpus.readers.blocks import Block, ReadOptions
+from llmmt.corpus.readers.formats import is_aligned, read_blocks
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.progress import progress
-from llmmt.runtime.settings import Role, Settings, as_list, split_commas
 
 
 class Pair(NamedTuple):
@@ -32,7 +27,7 @@ class PairCount(NamedTuple):
     """Lines with text on one side only. `Corpus.pairs` leaves them out."""
 
 
-class Corpus(Reading):
+class Corpus(ReadOptions):
     """Files holding both sides, or two aligned files. It streams, as often as asked."""
 
     def __str__(self) -> str:
@@ -90,69 +85,3 @@ def write_pairs(path: Path, pairs: Iterable[Pair]) -> None:
     """Source, tab, target. The reader has made sure that no sentence holds a tab or a break."""
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(f"{source}\t{target}\n" for source, target in pairs)
-
-
-def _known_encoding(name: str) -> str:
-    try:
-        "a".encode(name)  # which refuses hex and the other codecs that are not for text
-        return codecs.lookup(name).name
-    except LookupError:
-        raise ValueError(f"{name!r} is no encoding. Try utf-8, utf-16 or cp932") from None
-
-
-def _two_columns(value: Any) -> Any:
-    names = split_commas(value)
-    if not isinstance(names, list | tuple):
-        return names
-    numbers = [int(name) for name in names if str(name).isdecimal()]
-    if len(names) != 2 or not all(names) or len(numbers) == 1 or 0 in numbers:
-        raise ValueError("give two numbers counted from 1, as in 2,3, or two titles")
-    return numbers or names
-
-
-def _delimiter(text: str) -> str:
-    if not text or set(text) & set('"\r\n'):
-        raise ValueError(f"{text!r} cannot separate cells. Try ';' or tab")
-    return "\t" if text in ("tab", "\\t") else text
-
-
-CorpusFiles = Annotated[list[Path], Field(min_length=1, max_length=2), BeforeValidator(as_list)]
-Columns = Annotated[tuple[int | str, int | str] | None, BeforeValidator(_two_columns)]
-Encoding = Annotated[str, AfterValidator(_known_encoding)]
-
-
-class CorpusOptions(Settings):
-    """A corpus, and what its files may leave in doubt."""
-
-    corpus: Annotated[CorpusFiles, Role.POSITIONAL]
-    """One file with both sides, two aligned files with the source first, or a public set's name."""
-    columns: Columns = None
-    """The source's and the target's column, by number from 1 or by title, as in 2,3."""
-    encoding: Encoding = "utf-8"
-    """The text encoding of the corpus, such as utf-16 or cp932 (Shift_JIS)."""
-    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
-    """What separates a table's cells, if the file leaves that in doubt."""
-    quotes: Quotes | None = None
-    """Whether a table's quotation marks are CSV's or part of the text, if that is in doubt."""
-    sheet: str | None = None
-    """The sheet of a workbook, if several could be meant."""
-
-    def open(self, langs: Langs) -> Corpus:
-        """The corpus as real files. A public set is downloaded if need be."""
-        from llmmt.corpus.sources import locate  # which reads its downloads as a Corpus
-
-        files, is_public = locate(self.corpus, langs)
-        if is_public:
-            return Corpus(files, langs)
-        options = self.columns, self.encoding, self.delimiter, self.quotes, self.sheet
-        return Corpus(files, langs, *options)
-
-
-class CorpusInput(CorpusOptions):
-    """The settings of every stage that reads a corpus."""
-
-    langs: LangsField
-    """The source and the target language, as in en-ja."""
-
-    def open_corpus(self) -> Corpus:
-        return self.open(self.langs)

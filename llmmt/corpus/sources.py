@@ -3,26 +3,22 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from llmmt.corpus.formats import SHARD_FORMATS
 from llmmt.corpus.languages import Langs
+from llmmt.corpus.readers.formats import SHARD_FORMATS
+from llmmt.corpus.sets.catalogue import PublicSet, catalogue
+from llmmt.corpus.sets.store import download_set, stored_files
 from llmmt.corpus.streams import format_of
 from llmmt.runtime.errors import LlmmtError, suggestion
-
-if TYPE_CHECKING:
-    from llmmt.corpus.catalogue import PublicSet
 
 _HUB_NAME = re.compile(r"hf:([^/]+/[^/]+)/(.+)")
 _SET_NAME = re.compile(r"[\w-]+")
 
 
-def named_set(paths: Sequence[Path]) -> "PublicSet | None":
+def named_set(paths: Sequence[Path]) -> PublicSet | None:
     """The public set that `paths` names, unless there is a file of that name."""
     if len(paths) > 1 or not _SET_NAME.fullmatch(str(paths[0])) or paths[0].is_file():
         return None
-    from llmmt.corpus.catalogue import catalogue
-
     name = str(paths[0])
     if name not in catalogue() and not paths[0].exists():
         raise LlmmtError(f"{name}: no such file or public set. {suggestion(name, catalogue())}")
@@ -36,8 +32,6 @@ def is_on_hub(paths: Sequence[Path]) -> bool:
 def locate(paths: Sequence[Path], langs: Langs) -> tuple[tuple[Path, ...], bool]:
     """The files, downloaded if need be, and whether they are a public set's."""
     if entry := named_set(paths):
-        from llmmt.corpus.store import download_set, stored_files
-
         download_set(entry, [langs])
         return stored_files(entry, langs), True
     if is_on_hub(paths):

@@ -1,16 +1,84 @@
-"""A corpus as recipes and suites name it."""
+"""A corpus as settings: its files and reading options, for commands, recipes and suites."""
 
+import codecs
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from llmmt.corpus.catalogue import catalogue
-from llmmt.corpus.download import address
-from llmmt.corpus.languages import Langs
-from llmmt.corpus.pairs import CorpusOptions
-from llmmt.corpus.sources import is_on_hub, named_set
-from llmmt.corpus.store import is_stored
+from llmmt.corpus.languages import Langs, LangsField
+from llmmt.corpus.pairs import Corpus
+from llmmt.corpus.readers.blocks import Quotes
+from llmmt.corpus.sets.catalogue import catalogue
+from llmmt.corpus.sets.download import address
+from llmmt.corpus.sets.store import is_stored
+from llmmt.corpus.sources import is_on_hub, locate, named_set
+from llmmt.runtime.settings import Role, Settings, as_list, split_commas
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)  # which refuses hex and the other codecs that are not for text
+        return codecs.lookup(name).name
+    except LookupError:
+        raise ValueError(f"{name!r} is no encoding. Try utf-8, utf-16 or cp932") from None
+
+
+def _two_columns(value: Any) -> Any:
+    names = split_commas(value)
+    if not isinstance(names, list | tuple):
+        return names
+    numbers = [int(name) for name in names if str(name).isdecimal()]
+    if len(names) != 2 or not all(names) or len(numbers) == 1 or 0 in numbers:
+        raise ValueError("give two numbers counted from 1, as in 2,3, or two titles")
+    return numbers or names
+
+
+def _delimiter(text: str) -> str:
+    if not text or set(text) & set('"\r\n'):
+        raise ValueError(f"{text!r} cannot separate cells. Try ';' or tab")
+    return "\t" if text in ("tab", "\\t") else text
+
+
+CorpusFiles = Annotated[list[Path], Field(min_length=1, max_length=2), BeforeValidator(as_list)]
+Columns = Annotated[tuple[int | str, int | str] | None, BeforeValidator(_two_columns)]
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+
+
+class CorpusOptions(Settings):
+    """A corpus, and what its files may leave in doubt."""
+
+    corpus: Annotated[CorpusFiles, Role.POSITIONAL]
+    """One file with both sides, two aligned files with the source first, or a public set's name."""
+    columns: Columns = None
+    """The source's and the target's column, by number from 1 or by title, as in 2,3."""
+    encoding: Encoding = "utf-8"
+    """The text encoding of the corpus, such as utf-16 or cp932 (Shift_JIS)."""
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
+    """What separates a table's cells, if the file leaves that in doubt."""
+    quotes: Quotes | None = None
+    """Whether a table's quotation marks are CSV's or part of the text, if that is in doubt."""
+    sheet: str | None = None
+    """The sheet of a workbook, if several could be meant."""
+
+    def open(self, langs: Langs) -> Corpus:
+        """The corpus as real files. A public set is downloaded if need be."""
+
+        files, is_public = locate(self.corpus, langs)
+        if is_public:
+            return Corpus(files, langs)
+        options = self.columns, self.encoding, self.delimiter, self.quotes, self.sheet
+        return Corpus(files, langs, *options)
+
+
+class CorpusInput(CorpusOptions):
+    """The settings of every stage that reads a corpus."""
+
+    langs: LangsField
+    """The source and the target language, as in en-ja."""
+
+    def open_corpus(self) -> Corpus:
+        return self.open(self.langs)
 
 
 class Availability(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.pairs import Pair
-from llmmt.decode.search import Search, Tick
+from llmmt.decode.search import OnProgress, Search
 from llmmt.runtime.errors import LlmmtError
 
 LENGTH_RATIO, SPARE_TOKENS = 2.5, 32
@@ -18,7 +18,7 @@ class Translation(NamedTuple):
     reached_limit: bool = False
 
 
-class Task(NamedTuple):
+class TranslationOptions(NamedTuple):
     langs: Langs
     search: Search = Search()
     length_ratio: float = LENGTH_RATIO
@@ -38,8 +38,10 @@ class Backend(Protocol):
 
     default_beam: int
 
-    def check(self, sources: Sequence[str], task: Task) -> None:
+    def check(self, sources: Sequence[str], task: TranslationOptions) -> None:
         """Raise what `translate` would: `TooLong`, or that the model cannot do the task."""
 
-    def translate(self, sources: Sequence[str], task: Task, tick: Tick) -> list[list[Translation]]:
+    def translate(
+        self, sources: Sequence[str], task: TranslationOptions, tick: OnProgress
+    ) -> list[list[Translation]]:
         """For each source, none of them empty, its one translation or its samples."""

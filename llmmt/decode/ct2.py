@@ -1,14 +1,12 @@
-"""Running a CTranslate2 export."""
+"""Opening and batching CTranslate2 exports of either kind."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from llmmt.decode.search import Request, Search, Tick, cut, fixed_batches
+from llmmt.decode.search import Request, Search, fixed_batches
 from llmmt.runtime.devices import Precision
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.iteration import batched
@@ -58,40 +56,3 @@ def run_on_replicas(
         started = [start([requests[index] for index in batch]) for batch in together]
         for index, pending in zip(chain(*together), chain(*started), strict=True):
             yield index, pending.result()
-
-
-class CTranslate2:
-    """A `Decoder`, with a replica on each GPU if there are any."""
-
-    def __init__(self, folder: Path, precision: Precision, max_rows: int | None) -> None:
-        from ctranslate2 import Generator
-
-        self.generator = open_ctranslate2(Generator, folder, precision)
-        self.max_rows = max_rows or 64
-        self.vocabulary: list[str] = json.loads((folder / VOCABULARY).read_bytes())
-
-    def spell(self, ids: list[int]) -> list[str]:
-        return [self.vocabulary[id_] for id_ in ids]
-
-    def decode(
-        self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: Tick
-    ) -> list[list[list[int]]]:
-        start = partial(self._start, search=search, stops=stops)
-        replicas = self.generator.num_generators
-        outputs: list[list[list[int]]] = [[] for _ in requests]
-        for index, result in run_on_replicas(start, replicas, requests, search, self.max_rows):
-            outputs[index] = [cut(result.sequences_ids[0], requests[index].limit, stops)]
-            tick(1)
-        return outputs
-
-    def _start(self, batch: list[Request], search: Search, stops: frozenset[int]) -> list[Any]:
-        return self.generator.generate_batch(
-            [self.spell(request.prompt) for request in batch],
-            asynchronous=True,
-            beam_size=search.beam,
-            length_penalty=search.length_penalty,
-            max_length=max(request.limit for request in batch),
-            end_token=sorted(stops),
-            return_end_token=True,
-            include_prompt_in_result=False,
-        )

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from llmmt.decode.search import Decoder, Request, Search, Tick
+from llmmt.decode.search import Decoder, OnProgress, Request, Search
 
 _ROWS_WORTH_A_DEVICE = 256
 _loaded_in_worker: dict[str, Decoder] = {}
@@ -27,7 +27,7 @@ class Replicas:
         return self.load(self.devices[0])
 
     def decode(
-        self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: Tick
+        self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: OnProgress
     ) -> list[list[list[int]]]:
         worthwhile = len(requests) * search.width // _ROWS_WORTH_A_DEVICE
         count = max(1, min(len(self.devices), len(requests), worthwhile))

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from llmmt.runtime.iteration import batched
 
-Tick = Callable[[int], object]
+OnProgress = Callable[[int], object]
 """Told how many more sentences are finished."""
 
 
@@ -36,7 +36,7 @@ class Request(NamedTuple):
 
 class Decoder(Protocol):
     def decode(
-        self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: Tick
+        self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: OnProgress
     ) -> list[list[list[int]]]:
         """For each request its one output, or its samples.
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from llmmt.corpus.identify import LanguageCheck
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.overlap import comparable
-from llmmt.report.scores import OutputChecks
+from llmmt.metrics.scores import OutputChecks
 
 _FAULTS = {
     "empty": "are empty",

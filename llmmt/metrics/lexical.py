@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from llmmt.corpus.direction import SAMPLE_LINES
+from llmmt.corpus.identify import SAMPLE_LINES
 from llmmt.corpus.languages import bare_code, own_script
 from llmmt.metrics.base import Measured
 from llmmt.metrics.ngrams import Floats, ReferenceNgrams, characters, mutual_matches, words

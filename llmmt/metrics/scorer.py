@@ -11,12 +11,12 @@ from llmmt.corpus.languages import Langs
 from llmmt.metrics import significance
 from llmmt.metrics.base import Measured, Metric
 from llmmt.metrics.checks import check_outputs
-from llmmt.metrics.comet import Comet, CometScorer
-from llmmt.metrics.comet_folder import DEFAULT_COMET
+from llmmt.metrics.comet.folder import DEFAULT_COMET
+from llmmt.metrics.comet.metric import Comet, CometScorer
 from llmmt.metrics.lexical import Bleu, BleuTokenizer, Chrf, bleu_tokenizer, require_spaces
 from llmmt.metrics.ngrams import Floats
-from llmmt.models.encoder_folders import EncoderPrecision
-from llmmt.report.scores import Score
+from llmmt.metrics.scores import Score
+from llmmt.models.encoders.folder import EncoderPrecision
 from llmmt.runtime.errors import LlmmtError, suggestion
 from llmmt.runtime.settings import Settings, split_commas
 

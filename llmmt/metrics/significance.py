@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmmt.metrics.ngrams import Floats
-from llmmt.report.scores import Verdict
+from llmmt.metrics.scores import Verdict
 
 PairedTest = Literal["bootstrap", "t-test", "sacrebleu-bs"]
 _DRAWS_AT_ONCE = 4_000_000

@@ -10,15 +10,14 @@ import xxhash
 from numpy.typing import NDArray
 
 from llmmt.corpus.pairs import Pair
-from llmmt.models.encoder_folders import EncoderFolder, EncoderPrecision
+from llmmt.models.encoders.folder import EncoderFolder, EncoderPrecision
 from llmmt.runtime.devices import default_device
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.files import replace_file
+from llmmt.runtime.files import cache_folder, replace_file
 from llmmt.runtime.fingerprint import fingerprint
-from llmmt.runtime.places import cache_folder
 
 if TYPE_CHECKING:
-    from llmmt.models.encoders import Encoder
+    from llmmt.models.encoders.loading import Encoder
 
 Cosines = NDArray[np.float32]
 
@@ -58,8 +57,8 @@ class Similarity:
 
     @cached_property
     def _encoder(self) -> "Encoder":
-        from llmmt.models.encoders import load_encoder
-        from llmmt.models.sentences import encoder_dtype
+        from llmmt.models.encoders.loading import load_encoder
+        from llmmt.models.encoders.sentences import encoder_dtype
 
         device = default_device()
         return load_encoder(self._folder, encoder_dtype(self._precision, device), device)

@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from llmmt.metrics.comet import Comet
-from llmmt.metrics.comet_folder import DEFAULT_COMET
+from llmmt.metrics.comet.folder import DEFAULT_COMET
+from llmmt.metrics.comet.metric import Comet
 from llmmt.metrics.lexical import mutual_chrf
 from llmmt.metrics.ngrams import Floats
 

@@ -9,9 +9,9 @@ from typing import Any
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.spec import CorpusSpec
 from llmmt.recipe.schema import KEPT, Item, System
-from llmmt.recipe.steps import Steps
+from llmmt.recipe.steps import RecipeSteps
 from llmmt.runtime.errors import LlmmtError
-from llmmt.stages.gather import Part
+from llmmt.stages.data.gather import Part
 
 
 def fields_of(item: Item) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def langs_of(item: Item) -> Langs:
 
 @dataclass
 class Corpora:
-    steps: Steps
+    steps: RecipeSteps
     name: str
     system: System
     langs: Langs

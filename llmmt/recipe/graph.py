@@ -5,14 +5,14 @@ from pathlib import Path
 
 from llmmt.recipe.corpora import Corpora
 from llmmt.recipe.schema import Item, Recipe
-from llmmt.recipe.steps import TRAINING, Steps, earlier_jobs
+from llmmt.recipe.steps import TRAINING, RecipeSteps, earlier_jobs
 from llmmt.recipe.wiring import Wiring
-from llmmt.stages.evaluate import EvaluateJob
+from llmmt.stages.evaluate.stage import EvaluateJob
 
 
 @dataclass(frozen=True)
 class Graph:
-    steps: Steps
+    steps: RecipeSteps
     evaluation: EvaluateJob
     data: list[Item]
     """Every corpus that comes from outside the run, the test sets aside."""
@@ -23,11 +23,13 @@ class Graph:
 def build_graph(recipe: Recipe, root: Path, folder: Path, overwrite: bool) -> Graph:
     """No corpus is read, and nothing is downloaded."""
     # Twice: only the whole recipe shows which of the earlier outputs must keep their places.
-    survey = _graph(recipe, root, Steps(folder, overwrite, earlier_jobs(folder), surveying=True))
-    return _graph(recipe, root, Steps(folder, overwrite, survey.steps.still_wanted()))
+    survey = _graph(
+        recipe, root, RecipeSteps(folder, overwrite, earlier_jobs(folder), surveying=True)
+    )
+    return _graph(recipe, root, RecipeSteps(folder, overwrite, survey.steps.still_wanted()))
 
 
-def _graph(recipe: Recipe, root: Path, steps: Steps) -> Graph:
+def _graph(recipe: Recipe, root: Path, steps: RecipeSteps) -> Graph:
     suite = recipe.tests.beside(root)
     tests = [
         Item(**entry.spec.model_dump(exclude={"langs"}), langs=entry.spec.read_as(entry.langs))

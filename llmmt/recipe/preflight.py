@@ -1,20 +1,20 @@
 """Everything that can be found wrong with a run before its first long step."""
 
-from llmmt.corpus.catalogue import SetUnavailable
+from llmmt.corpus.sets.catalogue import SetUnavailable
 from llmmt.models.folders import ModelFolder
 from llmmt.recipe.corpora import langs_of
 from llmmt.recipe.graph import Graph
 from llmmt.recipe.schema import Item, Recipe
-from llmmt.recipe.steps import TRAINING, Step
+from llmmt.recipe.steps import TRAINING, RecipeStep
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import require_file
 from llmmt.runtime.hub import fetch
 from llmmt.runtime.manifest import Manifest, manifest_of
 from llmmt.runtime.outputs import setting_changes
-from llmmt.stages.pack import PackJob
-from llmmt.stages.plan import plan
-from llmmt.stages.pretrain import PretrainJob
-from llmmt.stages.sft_settings import LoraSettings, SftJob
+from llmmt.stages.data.pack import PackJob
+from llmmt.stages.llm.plan import plan
+from llmmt.stages.llm.pretrain import PretrainJob
+from llmmt.stages.llm.sft.settings import LoraSettings, SftJob
 from llmmt.train.settings import FitSettings
 
 _SMALL_BYTES = 2**28
@@ -64,7 +64,7 @@ def _check_corpus(item: Item, is_test: bool) -> None:
     corpus.check() if small else corpus.check_direction()
 
 
-def _refuse_changed_settings(step: Step) -> None:
+def _refuse_changed_settings(step: RecipeStep) -> None:
     """The stage would refuse too, but only after the steps before it."""
     record = manifest_of(step.out)
     if step.stage_name in TRAINING and not step.job.overwrite and record.exists():
@@ -76,7 +76,7 @@ def _refuse_changed_settings(step: Step) -> None:
             )
 
 
-def _check_models(recipe: Recipe, to_do: list[Step], made: set[str]) -> None:
+def _check_models(recipe: Recipe, to_do: list[RecipeStep], made: set[str]) -> None:
     """Each base model exists, takes the rows, and can be trained on this machine."""
     lengths, planned = {}, set()
     for step in to_do:

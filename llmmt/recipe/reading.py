@@ -8,7 +8,7 @@ from typing import Any
 
 from llmmt.recipe.schema import Recipe, System
 from llmmt.runtime.errors import LlmmtError, suggestion
-from llmmt.runtime.places import shipped_folder
+from llmmt.runtime.files import shipped_folder
 from llmmt.runtime.yaml_files import parse_yaml, read_yaml
 
 Tree = dict[str, Any]

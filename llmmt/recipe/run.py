@@ -13,14 +13,15 @@ from llmmt.recipe.graph import Graph, build_graph
 from llmmt.recipe.preflight import check_before_running
 from llmmt.recipe.reading import read_recipe
 from llmmt.recipe.schema import Recipe
-from llmmt.recipe.steps import TRAINING, Step
+from llmmt.recipe.steps import TRAINING, RecipeStep
+from llmmt.report.terminal import PrintableEvaluation
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.launch import deepspeed_launcher, run_launched
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.progress import say
 from llmmt.runtime.ranks import Ranks
 from llmmt.runtime.settings import Role, Settings, as_list, stage
-from llmmt.stages.evaluate import Evaluation, evaluate
+from llmmt.stages.evaluate.stage import evaluate
 
 
 def _as_assignments(value: Any) -> Any:
@@ -42,7 +43,7 @@ class RunJob(Settings):
     """Allow replacing trained models whose data or settings have changed."""
 
 
-class Outcome(Evaluation):
+class Outcome(PrintableEvaluation):
     shown_samples: int = 0
 
     def __str__(self) -> str:
@@ -87,7 +88,7 @@ def run(job: RunJob) -> Outcome | DryRun:
     return Outcome(**dict(evaluate.run(graph.evaluation)), shown_samples=recipe.samples)
 
 
-def _do(step: Step, recipe: Recipe, folder: Path) -> Manifest:
+def _do(step: RecipeStep, recipe: Recipe, folder: Path) -> Manifest:
     launcher = recipe.launcher or (deepspeed_launcher(recipe.gpus) if recipe.gpus > 1 else None)
     if launcher and step.stage_name in ("filter", *TRAINING):
         folder.mkdir(parents=True, exist_ok=True)

@@ -16,17 +16,18 @@ from llmmt.corpus.languages import Directions, LangsField
 from llmmt.corpus.overlap import OverlapPolicy
 from llmmt.models.folders import ModelName
 from llmmt.runtime.settings import Settings, as_list, split_commas
-from llmmt.stages.evaluate import EvaluateSettings, Suite
-from llmmt.stages.filter import FilterSettings
-from llmmt.stages.gather import Part
-from llmmt.stages.nmt_pretrain import NmtPretrainSettings
-from llmmt.stages.nmt_train import NmtTrainSettings
-from llmmt.stages.nmt_vocabulary import NmtVocabularySettings
-from llmmt.stages.pack import PackSettings
-from llmmt.stages.pretrain import PretrainSettings
-from llmmt.stages.scratch import ScratchSettings
-from llmmt.stages.sft_settings import Direction, SftSettings
-from llmmt.stages.translate import TranslateSettings
+from llmmt.stages.data.filter import FilterSettings
+from llmmt.stages.data.gather import Part
+from llmmt.stages.data.pack import PackSettings
+from llmmt.stages.evaluate.stage import EvaluateSettings
+from llmmt.stages.evaluate.suite import Suite
+from llmmt.stages.llm.pretrain import PretrainSettings
+from llmmt.stages.llm.scratch import ScratchSettings
+from llmmt.stages.llm.sft.settings import Direction, SftSettings
+from llmmt.stages.nmt.pretrain import NmtPretrainSettings
+from llmmt.stages.nmt.train import NmtTrainSettings
+from llmmt.stages.nmt.vocabulary import NmtVocabularySettings
+from llmmt.stages.translate.stage import TranslateSettings
 
 KEPT = "kept"
 """As a corpus's name: the training pairs, after filtering."""

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from llmmt.corpus.pairs import CorpusFiles, CorpusInput, CorpusOptions
+from llmmt.corpus.spec import CorpusFiles, CorpusInput, CorpusOptions
 from llmmt.models.folders import ModelFolder, ModelName
 from llmmt.recipe.reading import shipped_recipes
 from llmmt.runtime.errors import LlmmtError

@@ -21,7 +21,7 @@ _NOT_IDENTITY = {
 
 
 @dataclass(frozen=True)
-class Step:
+class RecipeStep:
     stage_name: str
     """Its name in the Python API."""
     job: OutputJob
@@ -36,7 +36,7 @@ class Step:
 
 
 @dataclass
-class Steps:
+class RecipeSteps:
     """In an order in which they can run."""
 
     folder: Path
@@ -45,9 +45,9 @@ class Steps:
     """Where earlier runs left these jobs. Each keeps its place, whatever systems come and go."""
     surveying: bool = False
     """Give new jobs no real place, so that nothing which follows them is taken for an old job."""
-    by_identity: dict[str, Step] = field(default_factory=dict)
+    by_identity: dict[str, RecipeStep] = field(default_factory=dict)
 
-    def __iter__(self) -> Iterator[Step]:
+    def __iter__(self) -> Iterator[RecipeStep]:
         return iter(self.by_identity.values())
 
     def add(
@@ -62,7 +62,7 @@ class Steps:
         if identity not in self.by_identity:
             out = self.made.get(identity) or self._free_place(wanted, owner)
             job = job.model_copy(update={"out": out, "overwrite": self.overwrite})
-            self.by_identity[identity] = Step(stage, job)
+            self.by_identity[identity] = RecipeStep(stage, job)
         return self.by_identity[identity].out
 
     def still_wanted(self) -> dict[str, Path]:

@@ -9,7 +9,7 @@ from llmmt.recipe.corpora import Corpora, as_part, fields_of, langs_of
 from llmmt.recipe.schema import Item
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.settings import Settings
-from llmmt.stages.pack import RowSettings
+from llmmt.stages.data.pack import RowSettings
 
 Models = dict[Langs | None, str]
 """What translates each direction. None stands for all."""

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, computed_field
 
+from llmmt.metrics.scores import Score, Verdict
 from llmmt.report.history import History
-from llmmt.report.scores import Score, Verdict
 
 
 class Result(BaseModel):
@@ -184,11 +184,6 @@ class Evaluation(BaseModel):
                 width = max(len(name) for name, _ in rows)
                 blocks.append("\n".join(f"{name:<{width}}  {text}" for name, text in rows))
         return "\n\n".join(blocks)
-
-    def __str__(self) -> str:
-        from llmmt.report.terminal import terminal_report  # which imports these records
-
-        return terminal_report(self)
 
 
 def _summarise(system: str, langs: str, metric: str, results: list[Result], sets: int) -> Summary:

@@ -2,10 +2,7 @@
 
 from pydantic import BaseModel
 
-
-class Measurement(BaseModel):
-    peak: float
-    seconds: float
+from llmmt.train.planning.plan import Measurement
 
 
 class Forecast(BaseModel):

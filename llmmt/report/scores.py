@@ -1,52 +1,12 @@
-"""Scores as records, and as a table for the terminal."""
+"""Scores as a table for the terminal."""
 
 from collections.abc import Sequence
-from typing import Literal
 
-from pydantic import BaseModel
-
+from llmmt.metrics.scores import FAULTS, Score
 from llmmt.report.layout import aligned
 
-Verdict = Literal["better", "worse", "tie"]
 METRIC_TITLES = {"comet": "COMET", "bleu": "BLEU", "chrf": "chrF"}
 _MARKS = {"better": "▲", "worse": "▼", "tie": "="}
-FAULTS = ("empty", "copied", "wrong_language", "looping", "cut_off")
-
-
-class OutputChecks(BaseModel):
-    """What a mean hides: how many of a system's lines have each fault."""
-
-    lines: int
-    empty: int
-    copied: int
-    wrong_language: int
-    looping: int
-    cut_off: int
-    length_ratio: float
-    """The output's characters for each of the reference's, white space aside."""
-    warnings: list[str]
-    """The findings that are too large to be noise, in words."""
-
-
-class Score(BaseModel):
-    system: str
-    metric: str
-    score: float
-    """From 0 to 100, COMET too."""
-    interval: tuple[float, float]
-    """The 95% bootstrap interval."""
-    baseline: str | None = None
-    """What the system was tested against. None for the baseline itself, or if there is none."""
-    difference: float | None = None
-    p_value: float | None = None
-    holm_p_value: float | None = None
-    """Corrected for the number of systems tested under this metric."""
-    verdict: Verdict | None = None
-    """From the sign of the difference and the uncorrected p-value."""
-    truncated: int | None = None
-    """Segments too long for COMET's encoder."""
-    signature: str
-    checks: OutputChecks
 
 
 def score_table(scores: Sequence[Score]) -> str:

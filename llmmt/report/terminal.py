@@ -11,6 +11,13 @@ WIDTH = 100
 _MOST_WARNINGS = 12
 
 
+class PrintableEvaluation(Evaluation):
+    """What `llmmt.evaluate` returns: an evaluation whose `str()` is its tables."""
+
+    def __str__(self) -> str:
+        return terminal_report(self)
+
+
 def terminal_report(evaluation: Evaluation) -> str:
     parts = [part for table in evaluation.tables() for part in _table(table)]
     parts.append("\n".join(wording.legend(evaluation)))

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from llmmt.metrics.scores import FAULTS, Score
 from llmmt.report.evaluation import Evaluation, Result, Table
-from llmmt.report.scores import FAULTS, METRIC_TITLES, Score
+from llmmt.report.scores import METRIC_TITLES
 
 ABSENT = "-"
 FIGURE_TITLES = ["95% interval", "difference", "p", "Holm p"]

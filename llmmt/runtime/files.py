@@ -1,4 +1,4 @@
-"""Small things done with files and folders."""
+"""Files and folders: checking and writing them, and finding llmmt's own."""
 
 import json
 import os
@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from llmmt.runtime.errors import LlmmtError
+
+_PACKAGE = Path(__file__).parent.parent
 
 
 def require_file(path: Path) -> Path:
@@ -50,3 +52,16 @@ def read_json(path: Path) -> Any:
 
 def write_json(path: Path, value: Any) -> None:
     path.write_text(json.dumps(value, indent=2) + "\n")
+
+
+def cache_folder(name: str) -> Path:
+    """A folder for results that can be computed again, under LLMMT_CACHE if that is set."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = Path(os.environ.get("LLMMT_CACHE") or user_cache / "llmmt") / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def shipped_folder(name: str) -> Path:
+    """Inside the package when it is installed from a wheel, and beside it in a checkout."""
+    return _PACKAGE / name if (_PACKAGE / name).is_dir() else _PACKAGE.parent / name

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from llmmt.decode.card import model_card
+from llmmt.convert.card import model_card
 from llmmt.decode.ct2 import is_ctranslate2, require_ctranslate2
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
@@ -52,8 +52,8 @@ def export(job: ExportJob) -> Manifest:
         return manifest
 
     say(f"export: writing {job.out}")
-    from llmmt.decode.exporting import write_ctranslate2, write_hugging_face
-    from llmmt.decode.seq2seq_export import write_seq2seq
+    from llmmt.convert.causal import write_ctranslate2, write_hugging_face
+    from llmmt.convert.seq2seq import write_seq2seq
 
     with output.writing() as draft:
         if source.is_seq2seq:

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from llmmt.corpus.direction import is_swapped
+from llmmt.corpus.identify import is_swapped
 from llmmt.corpus.languages import LangsField
 from llmmt.corpus.lines import read_lines, without_blank_surplus
-from llmmt.corpus.pairs import Encoding
+from llmmt.corpus.spec import Encoding
 from llmmt.metrics.scorer import Scorer, ScoreSettings
-from llmmt.report.scores import Score
+from llmmt.metrics.scores import Score
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.settings import Role, as_list, stage
 

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 
-from llmmt.corpus.direction import UnknownDirection
+from llmmt.corpus.identify import UnknownDirection
 from llmmt.corpus.languages import Langs, language_name
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.settings import Escaped

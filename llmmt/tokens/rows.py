@@ -1,9 +1,11 @@
 """Packed rows: a folder with `rows.npy` (rows x length) and `lengths.npy` (real tokens a row)."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -80,3 +82,28 @@ class PackedRows:
     @property
     def length(self) -> int:
         return self.ids.shape[1]
+
+
+class Source(NamedTuple):
+    rows: PackedRows
+    chosen: Ints
+    """The rows that may be used, in the order in which epochs take them."""
+    per_epoch: int
+
+
+class Mixture:
+    """Each epoch takes a source's next rows, so a small weight still gets through all of them."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self.sources = sources
+        self.length = max(source.rows.length for source in sources)
+        self._starts = [0, *accumulate(source.per_epoch for source in sources)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> Ints:
+        epoch, place = divmod(index, len(self))
+        number = bisect_right(self._starts, place) - 1
+        rows, chosen, per_epoch = self.sources[number]
+        return rows[int(chosen[(epoch * per_epoch + place - self._starts[number]) % len(chosen)])]

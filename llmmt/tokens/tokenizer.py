@@ -8,10 +8,11 @@ import json
 import shutil
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import write_json
 from llmmt.runtime.fingerprint import fingerprint
 from llmmt.runtime.hub import fetch
 
@@ -152,3 +153,25 @@ def load_tokenizer(model: str | Path) -> Tokenizer:
         raise
     except Exception as error:  # tokenizers raises nothing narrower
         raise LlmmtError(f"{model}: the tokenizer is damaged ({error}). Copy it again.") from None
+
+
+def write_byte_bpe(folder: Path, texts: Iterable[str], size: int) -> Tokenizer:
+    """A byte-level BPE, which can write any text, in files that transformers reads too."""
+    import tokenizers
+    from tokenizers.pre_tokenizers import ByteLevel
+
+    specials = {"bos_token": "<s>", "eos_token": "</s>"}
+    learnt = tokenizers.Tokenizer(tokenizers.models.BPE())
+    learnt.pre_tokenizer = ByteLevel(add_prefix_space=False)
+    learnt.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=size,
+        special_tokens=list(specials.values()),
+        initial_alphabet=ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    learnt.train_from_iterator(texts, trainer)
+    learnt.save(str(folder / "tokenizer.json"))
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", **specials}
+    write_json(folder / "tokenizer_config.json", config)
+    return load_tokenizer(folder)

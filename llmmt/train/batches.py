@@ -9,17 +9,17 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from llmmt.tokens.examples import Examples
-from llmmt.tokens.mixture import Mixture
+from llmmt.tokens.rows import Mixture
 from llmmt.tokens.sequences import Ints
 
-Batch = dict[str, Ints]
+MicroBatch = dict[str, Ints]
 """The arguments of one forward pass."""
 TOKEN_SLACK = 1.25
 """A micro-batch of pairs may hold this much more than the mean number of tokens."""
 
 
 class Update(NamedTuple):
-    passes: Iterable[Batch]
+    passes: Iterable[MicroBatch]
     """This rank's share. Every rank gets as many, since ZeRO exchanges gradients after each."""
     targets: int
     """The tokens that carry loss, over all ranks: what the summed loss is divided by."""
@@ -27,7 +27,7 @@ class Update(NamedTuple):
     """All real tokens, over all ranks."""
 
 
-class Share(NamedTuple):
+class Sharding(NamedTuple):
     """A rank's place, and how much it takes at a time."""
 
     rank: int
@@ -41,7 +41,7 @@ class Share(NamedTuple):
 class Batches(Protocol):
     def __len__(self) -> int: ...
 
-    def update(self, indices: Ints, share: Share) -> Update:
+    def update(self, indices: Ints, share: Sharding) -> Update:
         """Index `i` is example `i % len(self)`, in epoch `i // len(self)`."""
 
 
@@ -54,14 +54,14 @@ class RowBatches:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def update(self, indices: Ints, share: Share) -> Update:
+    def update(self, indices: Ints, share: Sharding) -> Update:
         rows = [self.rows[index] for index in indices.tolist()]
         mine, count = rows[share.rank :: share.ranks], share.passes(len(rows))
         tokens = sum(map(len, rows))
         passes = (self._batch(mine[n::count], share.micro_batch) for n in range(count))
         return Update(passes, tokens - len(rows), tokens)
 
-    def _batch(self, rows: list[Ints], height: int) -> Batch:
+    def _batch(self, rows: list[Ints], height: int) -> MicroBatch:
         # Always the same shape, so that one compiled graph serves the whole run.
         ids = np.zeros((height, self.rows.length), np.int64)
         predicts = np.zeros(ids.shape, bool)
@@ -85,7 +85,7 @@ class ExampleBatches:
     def __len__(self) -> int:
         return len(self.examples)
 
-    def update(self, indices: Ints, share: Share) -> Update:
+    def update(self, indices: Ints, share: Sharding) -> Update:
         indices = indices % len(self)
         lengths = self.examples.lengths[indices]
         tokens = int(lengths.sum())
@@ -113,7 +113,7 @@ class ExampleBatches:
         # torch.compile makes a special case, and so a second graph, of a single row.
         return self._balance(indices, min(len(indices), max(2, count)))
 
-    def _batch(self, indices: Ints) -> Batch:
+    def _batch(self, indices: Ints) -> MicroBatch:
         rows = self._rows(indices)
         longest = max(2, *(int(self.examples.lengths[row].sum()) for row in rows))
         width = math.ceil(longest / self.multiple) * self.multiple
@@ -125,7 +125,11 @@ class ExampleBatches:
             ids[start:end], positions[start:end] = example, np.arange(len(example))
             predicts[start + self.examples.prompt_lengths[index] - 1 : end - 1] = True
         picks = np.flatnonzero(predicts)
-        batch: Batch = {"ids": ids.reshape(-1, width), "picks": picks, "targets": ids[picks + 1]}
+        batch: MicroBatch = {
+            "ids": ids.reshape(-1, width),
+            "picks": picks,
+            "targets": ids[picks + 1],
+        }
         return batch | {"positions": positions.reshape(-1, width)} if self.row_length else batch
 
     def _places(self, rows: list[Ints], width: int) -> Iterator[tuple[int, int]]:

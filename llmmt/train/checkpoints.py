@@ -11,12 +11,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from llmmt.runtime.distributed import ProcessGroup
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import emptied
 from llmmt.runtime.fingerprint import fingerprint
 from llmmt.runtime.progress import say
-from llmmt.runtime.team import Team
-from llmmt.train.engine import SLOTS, Engine, Slot
+from llmmt.train.engines.base import SLOTS, Slot, TrainingEngine
 
 _KEPT = 2
 _SHARD_BYTES = 2**31
@@ -61,9 +61,18 @@ def steps_in(parent: Path) -> list[int]:
 
 class Checkpoints:
     def __init__(
-        self, folder: Path, engine: Engine, parameters: dict[str, nn.Parameter], team: Team
+        self,
+        folder: Path,
+        engine: TrainingEngine,
+        parameters: dict[str, nn.Parameter],
+        group: ProcessGroup,
     ) -> None:
-        self._folder, self._engine, self._parameters, self._team = folder, engine, parameters, team
+        self._folder, self._engine, self._parameters, self._group = (
+            folder,
+            engine,
+            parameters,
+            group,
+        )
 
     def save(self, state: State) -> None:
         shards = self._shards()
@@ -87,9 +96,9 @@ class Checkpoints:
             for old in steps_in(self._folder)[:-_KEPT]:
                 shutil.rmtree(step_folder(self._folder, old))
 
-        if not self._team.is_main:
+        if not self._group.is_main:
             _exhaust(shards)
-        self._team.on_main(write)
+        self._group.on_main(write)
 
     def states(self) -> Iterator[State]:
         for step in steps_in(self._folder):
@@ -98,7 +107,7 @@ class Checkpoints:
 
     def newest(self) -> State | None:
         """The newest checkpoint that is whole."""
-        return self._team.on_main(self._newest)
+        return self._group.on_main(self._newest)
 
     def load(self, state: State, slots: tuple[Slot, ...]) -> None:
         for shard in state.shards:
@@ -114,7 +123,7 @@ class Checkpoints:
         for name, parameter in self._parameters.items():
             for slot in SLOTS:
                 tensor = self._engine.read(parameter, slot)
-                if self._team.is_main:
+                if self._group.is_main:
                     shard[f"{name}/{slot}"] = tensor.cpu().contiguous()
                     size += tensor.nbytes
             if size >= _SHARD_BYTES:

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import torch
 
+from llmmt.runtime.distributed import lost_contact
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.progress import say
-from llmmt.runtime.team import lost_contact
 
 _LOST_PEER = ("Connection closed by peer", "Connection reset by peer", "Broken pipe")
 

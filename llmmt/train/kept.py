@@ -8,22 +8,24 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
+from llmmt.runtime.distributed import ProcessGroup
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.team import Team
 from llmmt.train.checkpoints import step_folder, steps_in, whole_folder
-from llmmt.train.engine import Engine, trainable
-from llmmt.train.task import Task
+from llmmt.train.engines.base import TrainingEngine, trainable
+from llmmt.train.task import TrainingTask
 
 
-class KeptModels:
-    def __init__(self, folder: Path, task: Task, engine: Engine, team: Team) -> None:
-        self._folder, self._task, self._engine, self._team = folder, task, engine, team
+class SavedModels:
+    def __init__(
+        self, folder: Path, task: TrainingTask, engine: TrainingEngine, group: ProcessGroup
+    ) -> None:
+        self._folder, self._task, self._engine, self._group = folder, task, engine, group
 
     def save(self, step: int) -> None:
         weights = {}
         for parameter in trainable(self._task.objective).values():
             value = self._engine.read(parameter, "weight")
-            if self._team.is_main:
+            if self._group.is_main:
                 weights[parameter] = value.to(parameter.dtype).cpu()
 
         def write() -> None:
@@ -36,10 +38,10 @@ class KeptModels:
                     "intact: free some space, and run the same command."
                 ) from None
 
-        self._team.on_main(write)
+        self._group.on_main(write)
 
     def keep_only(self, steps: Collection[int]) -> None:
-        if self._team.is_main:
+        if self._group.is_main:
             for step in set(steps_in(self._folder)) - set(steps):
                 shutil.rmtree(step_folder(self._folder, step))
 

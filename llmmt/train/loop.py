@@ -11,29 +11,31 @@ import torch
 
 from llmmt.models.attention import fastest_attention
 from llmmt.runtime.devices import peak_memory
+from llmmt.runtime.distributed import ProcessGroup
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.outputs import Draft
 from llmmt.runtime.progress import say
-from llmmt.runtime.team import Team
 from llmmt.train.checkpoints import Checkpoints, State
-from llmmt.train.engine import trainable
+from llmmt.train.engines.base import trainable
 from llmmt.train.faults import explained_faults, stop_requests
-from llmmt.train.kept import KeptModels
+from llmmt.train.kept import SavedModels
 from llmmt.train.log import Log
-from llmmt.train.plan import Plan
+from llmmt.train.planning.plan import Plan
 from llmmt.train.schedule import Schedule
 from llmmt.train.settings import TrainSettings
-from llmmt.train.task import Task, Verdict
+from llmmt.train.task import DevScores, TrainingTask
 from llmmt.train.worker import Worker
 
 
-def train(task: Task, settings: TrainSettings, plan: Plan, team: Team, draft: Draft) -> None:
+def train(
+    task: TrainingTask, settings: TrainSettings, plan: Plan, group: ProcessGroup, draft: Draft
+) -> None:
     """Train, or go on from a checkpoint in `draft`, and leave the model and its results there."""
     say(f"{draft.manifest.stage}: {plan.summary}")
     with explained_faults():
-        worker = Worker(task.objective, settings, plan, team, task.varying_shapes)
+        worker = Worker(task.objective, settings, plan, group, task.varying_shapes)
         with fastest_attention(worker.device, task.varying_shapes):
-            results = _Run(task, settings, worker, team, draft).to_the_end()
+            results = _Run(task, settings, worker, group, draft).to_the_end()
     draft.manifest.results = results | draft.manifest.results
     draft.manifest.results["details"] |= {
         "plan": plan.model_dump(mode="json"),
@@ -44,17 +46,22 @@ def train(task: Task, settings: TrainSettings, plan: Plan, team: Team, draft: Dr
 
 class _Run:
     def __init__(
-        self, task: Task, settings: TrainSettings, worker: Worker, team: Team, draft: Draft
+        self,
+        task: TrainingTask,
+        settings: TrainSettings,
+        worker: Worker,
+        group: ProcessGroup,
+        draft: Draft,
     ) -> None:
-        self.task, self.settings, self.worker, self.team = task, settings, worker, team
+        self.task, self.settings, self.worker, self.group = task, settings, worker, group
         self.folder = draft.path
         self.schedule = Schedule(settings, len(task.train))
         parameters = trainable(task.objective)
-        self.checkpoints = Checkpoints(draft.work / "checkpoints", worker.engine, parameters, team)
-        self.candidates = KeptModels(draft.work / "candidates", task, worker.engine, team)
-        self.snapshots = KeptModels(draft.path / "snapshots", task, worker.engine, team)
+        self.checkpoints = Checkpoints(draft.work / "checkpoints", worker.engine, parameters, group)
+        self.candidates = SavedModels(draft.work / "candidates", task, worker.engine, group)
+        self.snapshots = SavedModels(draft.path / "snapshots", task, worker.engine, group)
         self.state = self._resume()
-        logs = draft.path / "logs" if team.is_main else None
+        logs = draft.path / "logs" if group.is_main else None
         self.log = Log(draft.manifest.stage, logs, self.state.step, self.schedule.total)
         self.saved_at = time.monotonic()
 
@@ -91,11 +98,11 @@ class _Run:
         state, schedule = self.state, self.schedule
         update = self.task.train.update(schedule.examples(state.step), self.worker.share)
         rate = schedule.learning_rate(state.step)
-        _seed(self.worker.device, schedule.dropout_seed(state.step, self.team.rank))
+        _seed(self.worker.device, schedule.dropout_seed(state.step, self.group.rank))
         step = self.worker.learn(update, rate)
         overdue = time.monotonic() - self.saved_at > 60 * self.settings.save_minutes
         losses, overdues, stops = zip(
-            *self.team.gather((step.loss, overdue, stop.is_set())), strict=True
+            *self.group.gather((step.loss, overdue, stop.is_set())), strict=True
         )
         loss = sum(losses)
         # DeepSpeed reports a norm that is not finite as -1.
@@ -123,7 +130,7 @@ class _Run:
         figures |= {name: self._dev_loss(name) for name in self.task.dev}
         if not all(map(math.isfinite, figures.values())):
             raise LlmmtError(f"Dev loss is not finite at update {state.step:,}. Lower the rate.")
-        verdict = self.team.on_main(self.task.judge) if self.task.judge else Verdict({}, "")
+        verdict = self.group.on_main(self.task.judge) if self.task.judge else DevScores({}, "")
         figures |= verdict.scores
         self.log.evaluation(state.step, figures, verdict.samples)
         state.curve.append({"step": state.step, "tokens": state.tokens, **figures})
@@ -141,7 +148,7 @@ class _Run:
 
     def _prune_candidates(self) -> None:
         """A run that falls back to a checkpoint needs the best models as of that checkpoint."""
-        if (selection := self.task.selection) and self.team.is_main:
+        if (selection := self.task.selection) and self.group.is_main:
             states = [self.state, *self.checkpoints.states()]
             self.candidates.keep_only({step for s in states for step in selection.best(s.curve)})
 
@@ -164,7 +171,7 @@ class _Run:
         chosen = self.task.selection.best(state.curve) if self.task.selection else [state.step]
         if not self.task.selection:
             self.candidates.save(state.step)
-        self.team.on_main(lambda: self.candidates.copy_mean(chosen, self.folder))
+        self.group.on_main(lambda: self.candidates.copy_mean(chosen, self.folder))
         point = next(point for point in state.curve if point["step"] == chosen[0])
         return {
             "updates": state.step,

@@ -6,11 +6,11 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from llmmt.runtime.devices import Precision
 from llmmt.runtime.settings import Role, Settings
-from llmmt.train.zero_config import read_zero_config
+from llmmt.train.engines.zero_config import read_zero_config
 
-Share = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
-Schedule = Literal["cosine", "inverse-sqrt", "wsd"]
+ScheduleName = Literal["cosine", "inverse-sqrt", "wsd"]
 Count = Annotated[PositiveInt | None, Role.INCIDENTAL]
 
 
@@ -47,7 +47,7 @@ class TrainSettings(FitSettings):
     """Make exactly this many updates, whatever --epochs says."""
     learning_rate: PositiveFloat = 1.5e-4
     """The peak learning rate."""
-    schedule: Schedule = "cosine"
+    schedule: ScheduleName = "cosine"
     """How the rate falls after the warm-up. wsd holds it, and lowers it in the last fifth."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     """muon takes the blocks' matrices, and leaves the rest to AdamW."""
@@ -55,15 +55,15 @@ class TrainSettings(FitSettings):
     """Warm-up: a share of all updates if below 1, and otherwise their number."""
     weight_decay: NonNegativeFloat = 0.1
     """Applied to matrices, not to biases and norms."""
-    beta1: Share = 0.9
+    beta1: Fraction = 0.9
     """AdamW's first beta."""
-    beta2: Share = 0.95
+    beta2: Fraction = 0.95
     """AdamW's second beta."""
     epsilon: PositiveFloat = 1e-8
     """AdamW's epsilon."""
     clip: NonNegativeFloat = 1.0
     """The largest gradient norm; 0 for no clipping."""
-    dropout: Share | None = None
+    dropout: Fraction | None = None
     """Replace every dropout rate in the model's config. The result keeps the new rate."""
     seed: Seed = 1
     """Decides the order of the data, dropout and any new weights."""

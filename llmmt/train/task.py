@@ -34,7 +34,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class DevScores:
     """What a judge makes of the model in training."""
 
     scores: dict[str, float]
@@ -43,7 +43,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Task:
+class TrainingTask:
     objective: nn.Module
     """Takes a batch's tensors, and returns its summed loss. Its `model` is the transformers one."""
     train: Batches
@@ -55,7 +55,7 @@ class Task:
     """Those of them to measure before training too."""
     selection: Selection | None = None
     """None for the last weights."""
-    judge: Callable[[], Verdict] | None = None
+    judge: Callable[[], DevScores] | None = None
     """Run on the main rank at each evaluation."""
     snapshot_every: int | None = None
     varying_shapes: bool = False

@@ -10,16 +10,17 @@ from torch import Tensor, nn
 
 from llmmt.models.fast import compile_blocks, recompute_blocks
 from llmmt.models.onednn import fast_linear_layers
+from llmmt.runtime.distributed import ProcessGroup
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.team import Team
-from llmmt.train.batches import Batch, Batches, Share, Update
-from llmmt.train.engine import Engine, SingleEngine, muon_matrices
-from llmmt.train.muon import muon_step
-from llmmt.train.plan import Plan
+from llmmt.train.batches import Batches, MicroBatch, Sharding, Update
+from llmmt.train.engines.base import TrainingEngine, muon_matrices
+from llmmt.train.engines.muon import muon_step
+from llmmt.train.engines.single import SingleDeviceEngine
+from llmmt.train.planning.plan import Plan
 from llmmt.train.settings import TrainSettings
 
 
-class Step(NamedTuple):
+class UpdateResult(NamedTuple):
     loss: float
     """This rank's, summed over its target tokens."""
     gradient_norm: float
@@ -32,12 +33,12 @@ class Worker:
         objective: nn.Module,
         settings: TrainSettings,
         plan: Plan,
-        team: Team,
+        group: ProcessGroup,
         varying_shapes: bool,
     ) -> None:
-        self._objective, self._team = objective, team
+        self._objective, self._group = objective, group
         self.device = next(objective.parameters()).device
-        self.share = Share(team.rank, team.count, plan.micro_batch)
+        self.share = Sharding(group.rank, group.size, plan.micro_batch)
         # Otherwise the linear layers are not ours to choose kernels for.
         self._runs_eagerly = not (
             plan.compile or plan.recompute or settings.fp8 or plan.zero_stage == 3
@@ -49,16 +50,16 @@ class Worker:
         recompute_blocks(objective.model, plan.recompute)
         if plan.compile:
             compile_blocks(objective, varying_shapes)
-        self.engine: Engine
+        self.engine: TrainingEngine
         if plan.zero_config:
-            from llmmt.train.zero import ZeroEngine
+            from llmmt.train.engines.zero import ZeroEngine
 
-            self.engine = ZeroEngine(objective, settings, plan.zero_config, team)
+            self.engine = ZeroEngine(objective, settings, plan.zero_config, group)
         else:
-            self.engine = SingleEngine(objective, settings)
+            self.engine = SingleDeviceEngine(objective, settings)
         self._objective.train()
 
-    def learn(self, update: Update, learning_rate: float) -> Step:
+    def learn(self, update: Update, learning_rate: float) -> UpdateResult:
         started = time.perf_counter()
         total = torch.zeros((), device=self.device)
         for batch in update.passes:
@@ -66,13 +67,13 @@ class Worker:
             # By the targets of the whole update, so that how it is split changes nothing.
             self.engine.backward(loss / max(1, update.targets))
             total += loss.detach()
-        for group in self.engine.optimizer.param_groups:
-            group["lr"] = 0.0 if group.get("only_momentum") else learning_rate
+        for param_group in self.engine.optimizer.param_groups:
+            param_group["lr"] = 0.0 if param_group.get("only_momentum") else learning_rate
         norm = self.engine.step()
         muon_step(self.engine, self._for_muon, learning_rate, self._weight_decay)
         # The update's only wait for the device.
         loss_sum, gradient_norm = torch.stack([total, norm.to(total).reshape(())]).tolist()
-        return Step(loss_sum, gradient_norm, time.perf_counter() - started)
+        return UpdateResult(loss_sum, gradient_norm, time.perf_counter() - started)
 
     @torch.no_grad()
     def mean_loss(self, batches: Batches) -> float:
@@ -85,14 +86,14 @@ class Worker:
             for batch in update.passes:
                 total += self._loss(batch)
         self._objective.train()
-        return sum(self._team.gather(total.item())) / max(1, targets)
+        return sum(self._group.gather(total.item())) / max(1, targets)
 
-    def _loss(self, batch: Batch) -> Tensor:
+    def _loss(self, batch: MicroBatch) -> Tensor:
         tensors = self._on_device(batch)
         with fast_linear_layers(self._objective) if self._runs_eagerly else nullcontext():
             return self.engine.loss(tensors)
 
-    def _on_device(self, batch: Batch) -> dict[str, Tensor]:
+    def _on_device(self, batch: MicroBatch) -> dict[str, Tensor]:
         tensors = {name: torch.from_numpy(array) for name, array in batch.items()}
         if self.device.type == "cpu":
             return tensors

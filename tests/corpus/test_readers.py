@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from llmmt.corpus import lines
-from llmmt.corpus.pairs import CorpusInput
+from llmmt.corpus.spec import CorpusInput
 from llmmt.corpus.streams import OPENERS
 from llmmt.runtime.errors import LlmmtError
 from tests.helpers import DATA, command, needs_data

@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 from llmmt.cli.main import main
-from llmmt.corpus.catalogue import Download, SetUnavailable, catalogue
 from llmmt.corpus.languages import Langs
+from llmmt.corpus.sets.catalogue import Download, SetUnavailable, catalogue
 from llmmt.corpus.spec import CorpusSpec
-from llmmt.stages.data import fetch
-from llmmt.stages.gather import gather
+from llmmt.stages.data.gather import gather
+from llmmt.stages.data.sets import fetch
 from tests.helpers import DATA, needs_data
 
 EN_JA = Langs("en", "ja")

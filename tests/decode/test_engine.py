@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from llmmt.decode import engine
-from llmmt.decode.cache import SlotCache
-from llmmt.decode.causal import Generate, causal_decoder
-from llmmt.decode.engine import COVERED, Engine
+from llmmt.decode.causal import engine
+from llmmt.decode.causal.engine import COVERED, CausalEngine
+from llmmt.decode.causal.generate import Generate, causal_decoder
+from llmmt.decode.causal.kv_cache import KVCache
 from llmmt.decode.search import Request, Search
 from llmmt.runtime.errors import LlmmtError
 from tests.decode.reference import STOPS, decode, generate_alone, uneven_requests
@@ -22,8 +22,8 @@ def model(request, lively, load):
 @pytest.fixture(autouse=True)
 def dirty_memory(monkeypatch):
     """Fresh memory may hold anything."""
-    new_layer = SlotCache._new_layer
-    monkeypatch.setattr(SlotCache, "_new_layer", lambda self: new_layer(self).fill_(math.nan))
+    new_layer = KVCache._new_layer
+    monkeypatch.setattr(KVCache, "_new_layer", lambda self: new_layer(self).fill_(math.nan))
 
 
 @pytest.mark.parametrize(("beam", "penalty"), [(1, 1.0), (4, 1.0), (3, 0.5)])
@@ -33,9 +33,9 @@ def test_equals_generate_whatever_the_batch_and_order(model, beam, penalty):
     expected = [[generate_alone(model, request, STOPS, **options)] for request in requests]
     assert {output[-1] in STOPS for (output,) in expected} == {True, False}
     for rows in (1, 9, 64):
-        assert decode(Engine(model, rows), requests, search) == expected
-    assert decode(Engine(model, 9), requests[::-1], search) == expected[::-1]
-    assert decode(Engine(model), requests[:1], search) == expected[:1]
+        assert decode(CausalEngine(model, rows), requests, search) == expected
+    assert decode(CausalEngine(model, 9), requests[::-1], search) == expected[::-1]
+    assert decode(CausalEngine(model), requests[:1], search) == expected[:1]
     assert decode(Generate(model, 9), requests, search) == expected
 
 
@@ -43,7 +43,7 @@ def test_equals_generate_whatever_the_batch_and_order(model, beam, penalty):
 def test_every_covered_architecture_equals_generate(lively, load, kind):
     model, requests = load(lively(kind, sliding_window=None, pad_token_id=1)), uneven_requests(5)
     decoder = causal_decoder(model, 3)
-    assert isinstance(decoder, Engine)
+    assert isinstance(decoder, CausalEngine)
     assert decode(decoder, requests, Search()) == [
         [generate_alone(model, request, STOPS)] for request in requests
     ]
@@ -64,7 +64,7 @@ def test_no_token_is_computed_twice_or_for_padding(model):
     hook = model.get_input_embeddings().register_forward_hook(
         lambda module, inputs, output: seen.append(inputs[0].numel())
     )
-    outputs = decode(Engine(model, 8), requests, Search())
+    outputs = decode(CausalEngine(model, 8), requests, Search())
     hook.remove()
     own = sum(len(r.prompt) - 4 + len(out) - 1 for r, (out,) in zip(requests, outputs, strict=True))
     assert sum(seen) == 4 + own
@@ -72,20 +72,20 @@ def test_no_token_is_computed_twice_or_for_padding(model):
 
 def test_scarce_memory_holds_more_rows_as_sentences_get_shorter(model, monkeypatch):
     requests = [*uneven_requests(2, longest=200, seed=5), *uneven_requests(30, longest=8)]
-    expected = decode(Engine(model), requests, Search(beam=2))
-    sizes, widen = [], SlotCache.widen
+    expected = decode(CausalEngine(model), requests, Search(beam=2))
+    sizes, widen = [], KVCache.widen
 
     def watched(cache, slots, length):
         widen(cache, slots, length)
         sizes.append((slots, sum(layer.nbytes for layer in cache.layers)))
 
-    monkeypatch.setattr(SlotCache, "widen", watched)
+    monkeypatch.setattr(KVCache, "widen", watched)
     monkeypatch.setattr(engine, "free_memory", lambda device: 400_000)
-    assert decode(Engine(model), requests, Search(beam=2)) == expected
+    assert decode(CausalEngine(model), requests, Search(beam=2)) == expected
     assert sizes
     assert all(size <= 400_000 for _, size in sizes)
     with pytest.raises(LlmmtError, match="lower --beam"):
-        decode(Engine(model), requests, Search(beam=40))
+        decode(CausalEngine(model), requests, Search(beam=40))
 
 
 def test_recorded_steps_give_the_same_outputs(model):
@@ -93,7 +93,7 @@ def test_recorded_steps_give_the_same_outputs(model):
     and refuses to read a tensor's value."""
     replays = Counter()
 
-    class Traced(Engine):
+    class Traced(CausalEngine):
         def recorder(self):
             def record(step):
                 graph = make_fx(lambda: step())()
@@ -104,14 +104,16 @@ def test_recorded_steps_give_the_same_outputs(model):
     requests = uneven_requests(40, longest=20)
     for search in (Search(), Search(beam=2)):
         assert decode(Traced(model, 20), requests, search) == decode(
-            Engine(model), requests, search
+            CausalEngine(model), requests, search
         )
     assert len(replays) > 1
 
 
 def test_samples_follow_the_truncated_distribution(model):
     prompt, count = [2, 50, 60], 4000
-    (samples,) = decode(Engine(model), [Request(prompt, 1)], Search(samples=count, epsilon=0.02))
+    (samples,) = decode(
+        CausalEngine(model), [Request(prompt, 1)], Search(samples=count, epsilon=0.02)
+    )
     chances = model(torch.tensor([prompt])).logits[0, -1].softmax(-1).detach()
     chances[chances < 0.02] = 0
     drawn = torch.tensor(samples).flatten().bincount(minlength=len(chances)) / count
@@ -121,9 +123,9 @@ def test_samples_follow_the_truncated_distribution(model):
 
 def test_samples_depend_on_the_seed_and_not_on_the_batch(model):
     requests, search = uneven_requests(6), Search(samples=5)
-    samples = decode(Engine(model), requests, search)
-    assert decode(Engine(model, 5), requests[::-1], search) == samples[::-1]
-    assert decode(Engine(model), requests, Search(samples=5, seed=1)) != samples
+    samples = decode(CausalEngine(model), requests, search)
+    assert decode(CausalEngine(model, 5), requests[::-1], search) == samples[::-1]
+    assert decode(CausalEngine(model), requests, Search(samples=5, seed=1)) != samples
 
 
 @pytest.mark.parametrize("search", [Search(), Search(beam=2), Search(samples=2)])
@@ -131,7 +133,7 @@ def test_a_diverged_model_is_an_error(base, load, search):
     model = load(base)
     model.get_input_embeddings().weight.data[50] = math.nan
     with pytest.raises(LlmmtError, match="NaN"):
-        decode(Engine(model), uneven_requests(2), search)
+        decode(CausalEngine(model), uneven_requests(2), search)
     assert model.config._attn_implementation == "sdpa"
 
 
@@ -140,6 +142,6 @@ def test_a_diverged_model_is_an_error(base, load, search):
 def test_wide_layers_run_on_onednn_with_the_same_outputs(lively, load, kind):
     model, requests = load(lively(kind, intermediate_size=4096)), uneven_requests(4)
     with torch.profiler.profile() as profile:
-        outputs = decode(Engine(model), requests, Search())
+        outputs = decode(CausalEngine(model), requests, Search())
     assert "mkldnn::_linear_pointwise" in {event.name for event in profile.events()}
     assert outputs == [[generate_alone(model, request, STOPS)] for request in requests]

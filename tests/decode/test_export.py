@@ -9,8 +9,8 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import llmmt
+from llmmt.convert.tokenizer import save_portable
 from llmmt.corpus.languages import Langs
-from llmmt.decode.portable import save_portable
 from llmmt.tokens.prompts import Prompts
 from llmmt.tokens.tokenizer import load_tokenizer
 from tests.helpers import DATA, needs_data

@@ -12,15 +12,15 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 import llmmt
-from llmmt.corpus.catalogue import public_set
 from llmmt.corpus.languages import Langs
-from llmmt.corpus.store import stored_files
-from llmmt.decode import opening, replicas
-from llmmt.decode.backend import Task, Translation
-from llmmt.decode.prompted import Prompted, translate_live
+from llmmt.corpus.sets.catalogue import public_set
+from llmmt.corpus.sets.store import stored_files
+from llmmt.decode import loading, replicas
+from llmmt.decode.backend import Translation, TranslationOptions
+from llmmt.decode.causal.backend import CausalBackend, translate_live
 from llmmt.decode.search import Search
 from llmmt.decode.streams import as_they_come
-from llmmt.stages import translate as stage
+from llmmt.stages.translate import stage
 from llmmt.tokens.prompts import Prompts
 from llmmt.tokens.tokenizer import load_tokenizer
 from tests.decode.reference import decode, generate_alone, uneven_requests
@@ -43,8 +43,8 @@ def source_file(tmp_path, sources):
 @pytest.fixture
 def loads(monkeypatch):
     """The models that get loaded."""
-    names, load_on = [], opening.load_on
-    monkeypatch.setattr(opening, "load_on", lambda *args: names.append(args[0]) or load_on(*args))
+    names, load_on = [], loading.load_on
+    monkeypatch.setattr(loading, "load_on", lambda *args: names.append(args[0]) or load_on(*args))
     return names
 
 
@@ -60,8 +60,8 @@ class Scripted:
 
 def test_a_fine_tuned_model_gets_its_training_prompt(tuned, load, pairs):
     tokenizer, model = load_tokenizer(tuned), load(tuned)
-    backend = Prompted(lambda: None, tokenizer, Prompts.load(tuned), 256)
-    (request,) = backend.requests([pairs[0].target], Task(EN_JA.reversed))
+    backend = CausalBackend(lambda: None, tokenizer, Prompts.load(tuned), 256)
+    (request,) = backend.requests([pairs[0].target], TranslationOptions(EN_JA.reversed))
     text = f"これを日本語から英語に翻訳してください:\n日本語: {pairs[0].target}\n英語:"
     assert request.prompt == [2, *tokenizer.encode([text])[0]]
     expected = tokenizer.decode(generate_alone(model, request, {3}))
@@ -94,7 +94,9 @@ def test_line_breaks_from_the_model_shift_nothing(tuned):
 
     def translated(text, ending, prompts):
         decoder = Scripted(tokenizer.encode([text])[0] + ending)
-        return Prompted(lambda: decoder, tokenizer, prompts, 256).translate(["x"], Task(EN_JA), int)
+        return CausalBackend(lambda: decoder, tokenizer, prompts, 256).translate(
+            ["x"], TranslationOptions(EN_JA), int
+        )
 
     own = Prompts.load(tuned)
     assert translated("a\nb\rc\u2028d", [3], own) == [[Translation("a b c d", False)]]
@@ -103,8 +105,10 @@ def test_line_breaks_from_the_model_shift_nothing(tuned):
 
 
 def test_the_limit_follows_the_source_and_the_model(tuned, sources):
-    backend = Prompted(lambda: None, load_tokenizer(tuned), Prompts.load(tuned), 256)
-    short, longer, longest = backend.requests(["Hi", sources[0], "x" * 80], Task(EN_JA))
+    backend = CausalBackend(lambda: None, load_tokenizer(tuned), Prompts.load(tuned), 256)
+    short, longer, longest = backend.requests(
+        ["Hi", sources[0], "x" * 80], TranslationOptions(EN_JA)
+    )
     assert short.limit < longer.limit
     assert len(longest.prompt) + longest.limit == 256
 
@@ -191,7 +195,7 @@ def test_an_endless_stream_is_read_only_a_block_ahead():
 def test_mbr_keeps_the_candidate_that_agrees_best(tuned, sources):
     translator = llmmt.Translator(tuned, "en-ja", mbr=5, utility="chrf")
     backend = translator.settings.open_backend()
-    groups = backend.translate(sources[:4], Task(EN_JA, Search(samples=5)), int)
+    groups = backend.translate(sources[:4], TranslationOptions(EN_JA, Search(samples=5)), int)
     expected = []
     for texts in ([candidate.text for candidate in group] for group in groups):
         agreement = [sum(sacrebleu.sentence_chrf(a, [b]).score for b in texts) for a in texts]
@@ -220,7 +224,7 @@ def test_a_model_in_training_translates_and_is_left_as_found(tuned, load, source
 
 def test_replicas_share_the_work_and_keep_the_order(base, monkeypatch):
     monkeypatch.setattr(replicas, "_ROWS_WORTH_A_DEVICE", 4)
-    shared = replicas.Replicas(partial(opening.load_on, str(base), "fp32", None), ["cpu", "cpu"])
+    shared = replicas.Replicas(partial(loading.load_on, str(base), "fp32", None), ["cpu", "cpu"])
     requests = uneven_requests(11)
     expected = decode(shared.own, requests, Search())
     assert decode(shared, requests[:3], Search()) == expected[:3]
@@ -260,14 +264,14 @@ def test_other_comet_weights_make_mbr_outputs_stale(tuned, source_file, tmp_path
 
 
 def test_the_gpu_is_given_back_once_the_model_is_gone(tuned, source_file, tmp_path, monkeypatch):
-    models, held, load_on = [], [], opening.load_on
+    models, held, load_on = [], [], loading.load_on
 
     def watched(*args):
         decoder = load_on(*args)
         models.append(weakref.ref(decoder.model))
         return decoder
 
-    monkeypatch.setattr(opening, "load_on", watched)
+    monkeypatch.setattr(loading, "load_on", watched)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: held.append(models[0]() is not None))
     llmmt.translate(source_file, model=str(tuned), langs="en-ja", out=tmp_path / "out")

@@ -13,7 +13,7 @@ import llmmt
 from llmmt import LlmmtError
 from llmmt.cli.main import main
 from llmmt.metrics.scorer import Scorer
-from llmmt.stages.evaluate_folder import ReportFolder
+from llmmt.stages.evaluate.folder import ReportFolder
 from tests.evaluate.world import write_lines
 from tests.helpers import DATA, ROOT, needs_data
 from tests.metrics import wmt22

@@ -6,10 +6,10 @@ import torch
 import llmmt
 from llmmt import LlmmtError
 from llmmt.corpus.languages import Langs
-from llmmt.decode import opening
-from llmmt.decode.prompted import Prompted
-from llmmt.metrics.unbabel import comet_python
-from llmmt.stages.translate import TranslateSettings
+from llmmt.decode import loading
+from llmmt.decode.causal.backend import CausalBackend
+from llmmt.metrics.comet.unbabel import comet_python
+from llmmt.stages.translate.stage import TranslateSettings
 from llmmt.tokens.prompts import Prompts
 from tests.evaluate.world import World
 from tests.filter.conftest import lealla  # noqa: F401
@@ -41,8 +41,8 @@ def translations(world, name):
 
 
 def test_each_model_loads_once_and_only_if_it_has_work(world, both_ways, one_way, monkeypatch):
-    loaded, load = [], opening.load_on
-    monkeypatch.setattr(opening, "load_on", lambda *x: loaded.append(x[0]) or load(*x))
+    loaded, load = [], loading.load_on
+    monkeypatch.setattr(loading, "load_on", lambda *x: loaded.append(x[0]) or load(*x))
     systems = {"base": both_ways, "mixed:en-ja": one_way, "mixed:ja-en": both_ways}
     first = world.evaluate(systems, **SHORT)
     assert sorted(loaded) == sorted(map(str, [both_ways, one_way]))
@@ -123,7 +123,7 @@ def test_only_a_lacking_direction_lets_the_job_go_on(world, both_ways, monkeypat
         if task.langs.source == "ja":
             raise LlmmtError("Something else is wrong.")
 
-    monkeypatch.setattr(Prompted, "check", check)
+    monkeypatch.setattr(CausalBackend, "check", check)
     with pytest.raises(LlmmtError, match="Something else"):
         world.evaluate({"base": both_ways}, **SHORT)
 

@@ -10,10 +10,10 @@ from torch.nn.functional import normalize
 from transformers import AutoModel, AutoTokenizer
 
 from llmmt import LlmmtError
-from llmmt.models import sentences
-from llmmt.models.encoder_folders import EncoderFolder, Head
-from llmmt.models.encoders import load_encoder
-from llmmt.models.sentences import encoder_dtype
+from llmmt.models.encoders import sentences
+from llmmt.models.encoders.folder import EncoderFolder, Head
+from llmmt.models.encoders.loading import load_encoder
+from llmmt.models.encoders.sentences import encoder_dtype
 
 LONG = "The teacher " * 40
 

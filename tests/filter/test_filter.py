@@ -83,7 +83,7 @@ def test_stored_cosines_serve_other_thresholds_outputs_and_rules(
 def test_an_interrupted_job_embeds_only_the_shards_it_lacks(
     run, embedded, pairs, cosines, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr("llmmt.stages.filter._SAMPLE_PAIRS", 50)
+    monkeypatch.setattr("llmmt.stages.data.filter._SAMPLE_PAIRS", 50)
     embed = Similarity._embed
 
     def embed_two_shards(*arguments):

@@ -11,14 +11,14 @@ import llmmt
 from llmmt import LlmmtError
 from llmmt.corpus.generated import generate_pairs
 from llmmt.corpus.languages import Langs
-from llmmt.metrics import comet_model
-from llmmt.metrics.comet import Comet
-from llmmt.metrics.comet_cache import Segment
+from llmmt.metrics.comet import model as comet_model
+from llmmt.metrics.comet.cache import Segment
+from llmmt.metrics.comet.metric import Comet
+from llmmt.metrics.comet.unbabel import comet_python
 from llmmt.metrics.scorer import Scorer, ScoreSettings
 from llmmt.metrics.significance import t_test_p
-from llmmt.metrics.unbabel import comet_python
 from llmmt.metrics.utility import mbr_utility
-from llmmt.models.sentences import SentenceEncoder
+from llmmt.models.encoders.sentences import SentenceEncoder
 from tests.helpers import needs_data
 from tests.metrics import wmt22
 

@@ -8,8 +8,8 @@ import transformers
 
 import llmmt
 from llmmt.corpus.languages import Langs
-from llmmt.decode.backend import Task
-from llmmt.decode.opening import open_backend
+from llmmt.decode.backend import TranslationOptions
+from llmmt.decode.loading import open_backend
 from llmmt.decode.search import Search
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
@@ -72,7 +72,10 @@ def test_search_equals_generate(request, unseen, kind, beam):
     folder, sources = request.getfixturevalue(kind), [pair.source for pair in unseen[:7]]
     sources += ["The king", "book book book at school?"]
     backend = open_backend(ModelFolder(str(folder)), "fp32", 6 * beam)
-    task, end = Task(Langs("en", "ja"), Search(beam, 0.8), 0.5), backend.tokenizer.end_id
+    task, end = (
+        TranslationOptions(Langs("en", "ja"), Search(beam, 0.8), 0.5),
+        backend.tokenizer.end_id,
+    )
     requests = [r._replace(limit=r.limit - 22) for r in backend.requests(sources, task)]
     found = backend.decoder().decode(requests, task.search, frozenset([end]), lambda n: None)
 
@@ -93,7 +96,10 @@ def test_search_equals_generate(request, unseen, kind, beam):
 
 
 def test_samples_do_not_depend_on_their_batch(opus, unseen):
-    sources, task = [p.source for p in unseen[:4]], Task(Langs("en", "ja"), Search(samples=3), 0.1)
+    sources, task = (
+        [p.source for p in unseen[:4]],
+        TranslationOptions(Langs("en", "ja"), Search(samples=3), 0.1),
+    )
     alone, together = (
         open_backend(ModelFolder(str(opus)), "fp32", rows).translate(sources, task, lambda n: None)
         for rows in (1, 64)

@@ -14,8 +14,8 @@ import transformers
 from torch import nn
 
 import llmmt
-from llmmt.decode.opening import open_backend
-from llmmt.models.fairseq import read_checkpoint
+from llmmt.convert.fairseq import read_checkpoint
+from llmmt.decode.loading import open_backend
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
 

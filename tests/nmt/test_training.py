@@ -9,13 +9,13 @@ from safetensors.torch import load_file
 
 import llmmt
 from llmmt.corpus.pairs import write_pairs
-from llmmt.models.architecture import COMPONENTS, SIZES, component_of
-from llmmt.models.transformer import new_transformer
+from llmmt.models.seq2seq.architecture import COMPONENTS, SIZES, component_of
+from llmmt.models.seq2seq.transformer import new_transformer
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.launch import deepspeed_launcher, run_launched
-from llmmt.stages.nmt_train import NmtTrainJob
-from llmmt.tokens.joint import JointVocabulary, read_frequencies
-from llmmt.tokens.lessons import Translating
+from llmmt.stages.nmt.train import NmtTrainJob
+from llmmt.tokens.seq2seq.datasets import TranslationDataset
+from llmmt.tokens.seq2seq.vocabulary import JointVocabulary, read_frequencies
 
 SMALL = {"size": "tiny", "width": 16, "feed_forward": 32, "batch_size": 8, "max_steps": 2}
 STILL = {"learning_rate": 1e-30}
@@ -176,21 +176,25 @@ def test_bad_jobs_are_refused(train, parent, vocabulary, corpus_file, tmp_path):
 def test_two_ranks_train_the_model_that_one_does(train, parent, corpus_file, vocabulary, tmp_path):
     options = {"pretrained": parent, "freeze": "encoder", "dropout": 0, "epsilon": 1e-3}
     alone = weights(train("alone", **options))
-    places = {"corpus": corpus_file, "vocabulary": vocabulary, "out": tmp_path / "team"}
+    places = {"corpus": corpus_file, "vocabulary": vocabulary, "out": tmp_path / "ranks"}
     job = NmtTrainJob.parse({"langs": "en-ja"} | places | SMALL | options)
     run_launched(deepspeed_launcher(2), "nmt_train", job, tmp_path)
-    torch.testing.assert_close(weights(tmp_path / "team"), alone, atol=1e-5, rtol=0)
+    torch.testing.assert_close(weights(tmp_path / "ranks"), alone, atol=1e-5, rtol=0)
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(train, monkeypatch):
-    whole, lessons, calls = weights(train("whole", max_steps=4)), Translating.lessons, count()
+    whole, examples, calls = (
+        weights(train("whole", max_steps=4)),
+        TranslationDataset.examples,
+        count(),
+    )
 
     def interrupted(self, indices):
         if next(calls) == 3:
             raise KeyboardInterrupt
-        return lessons(self, indices)
+        return examples(self, indices)
 
-    monkeypatch.setattr(Translating, "lessons", interrupted)
+    monkeypatch.setattr(TranslationDataset, "examples", interrupted)
     with pytest.raises(KeyboardInterrupt):
         train("resumed", max_steps=4, save_every=2)
     torch.testing.assert_close(weights(train("resumed", max_steps=4)), whole, atol=0, rtol=0)

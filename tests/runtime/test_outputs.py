@@ -9,7 +9,7 @@ import llmmt
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.yaml_files import parse_yaml
-from llmmt.stages import pack as pack_module
+from llmmt.stages.data import pack as pack_module
 
 
 @pytest.fixture

@@ -19,8 +19,8 @@ from llmmt.models.fast import recompute_blocks
 from llmmt.models.objective import NextTokenLoss
 from llmmt.models.onednn import fast_linear_layers
 from llmmt.tokens.examples import Examples
-from llmmt.train.batches import ExampleBatches, Share
-from llmmt.train.engine import SingleEngine
+from llmmt.train.batches import ExampleBatches, Sharding
+from llmmt.train.engines.single import SingleDeviceEngine
 from llmmt.train.settings import TrainSettings
 from tests.train import reference
 from tests.train.launching import one_device, options
@@ -76,7 +76,7 @@ def test_a_pass_never_waits_for_the_device_or_holds_all_logits(
 def test_one_device_sums_bf16_gradients_and_small_steps_in_fp32():
     layer = torch.nn.Linear(1, 1, bias=False, dtype=torch.bfloat16)
     torch.nn.init.ones_(layer.weight)
-    engine = SingleEngine(layer, TrainSettings(learning_rate=1e-3, weight_decay=0, clip=0))
+    engine = SingleDeviceEngine(layer, TrainSettings(learning_rate=1e-3, weight_decay=0, clip=0))
     for _ in range(512):
         engine.backward(layer.weight.sum() / 512)
     assert engine.step().item() == 1
@@ -102,7 +102,7 @@ def test_each_target_token_carries_loss_exactly_once(
     ids = np.concatenate([100 * (n + 1) + np.arange(length) for n, length in enumerate(lengths)])
     batches = ExampleBatches(Examples(ids, prompts, lengths), lengths.mean(), row_length, multiple)
     everything = np.arange(len(halves))
-    updates = [batches.update(everything, Share(r, ranks, micro_batch)) for r in range(ranks)]
+    updates = [batches.update(everything, Sharding(r, ranks, micro_batch)) for r in range(ranks)]
     passes = [list(update.passes) for update in updates]
     assert len(set(map(len, passes))) == 1
     found = []

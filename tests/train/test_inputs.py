@@ -11,8 +11,7 @@ import llmmt
 from llmmt.corpus.pairs import Pair, write_pairs
 from llmmt.models.folders import ModelFolder
 from llmmt.models.loading import load_causal_lm
-from llmmt.tokens.mixture import Mixture, Source
-from llmmt.tokens.rows import PackedRows
+from llmmt.tokens.rows import Mixture, PackedRows, Source
 from llmmt.train.worker import Worker
 from tests.helpers import save_tiny_model
 

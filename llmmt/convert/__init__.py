@@ -1,0 +1,1 @@
+"""Converting models: exports for other runtimes, and imports from fairseq."""

@@ -1,0 +1,1 @@
+"""Decoding with a causal language model."""

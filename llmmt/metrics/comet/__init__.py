@@ -1,0 +1,1 @@
+"""COMET, run by llmmt or by unbabel-comet."""

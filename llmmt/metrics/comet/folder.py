@@ -1,0 +1,93 @@
+"""What a COMET model's folder holds. Nothing here needs torch."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from llmmt.models.encoders.folder import is_plain_bert
+from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import read_json, require_file
+from llmmt.runtime.hub import fetch
+
+DEFAULT_COMET = "Unbabel/wmt22-comet-da"
+_HPARAMS, _CHECKPOINT = "hparams.yaml", "checkpoints/model.ckpt"
+_ENCODER_FILES = ("config.json", "tokenizer.json")
+_NATIVE = {"encoder_model": "XLM-RoBERTa", "layer": "mix", "pool": "avg"}
+_MOVED = {name: f"FacebookAI/{name}" for name in ("xlm-roberta-base", "xlm-roberta-large")}
+
+
+@dataclass(frozen=True)
+class CometFolder:
+    """A model in Unbabel's format, by hub name, folder or checkpoint. Weights come on use."""
+
+    name: str
+
+    @cached_property
+    def path(self) -> Path:
+        named = Path(self.name).expanduser()
+        try:
+            path = (
+                named.absolute().parent.parent if named.is_file() else fetch(self.name, [_HPARAMS])
+            )
+        except LlmmtError as error:
+            raise LlmmtError(f"{error} BLEU and chrF need no model: --metrics bleu,chrf.") from None
+        if not (path / _HPARAMS).exists():
+            raise LlmmtError(f"{self.name} is not a COMET model: {path} has no {_HPARAMS}.")
+        if named.is_dir():
+            require_file(path / _CHECKPOINT)
+        return path
+
+    @cached_property
+    def hparams(self) -> dict[str, Any]:
+        import yaml
+
+        try:
+            hparams = yaml.safe_load((self.path / _HPARAMS).read_bytes())
+        except yaml.YAMLError:
+            hparams = None
+        if not isinstance(hparams, dict) or "class_identifier" not in hparams:
+            raise LlmmtError(
+                f"{self.path / _HPARAMS} does not describe a COMET model. Copy it again."
+            )
+        return hparams
+
+    @cached_property
+    def checkpoint(self) -> Path:
+        named = Path(self.name).expanduser()
+        if named.is_file():
+            return named
+        return require_file(fetch(self.name, [_CHECKPOINT]) / _CHECKPOINT)
+
+    @cached_property
+    def encoder(self) -> Path:
+        """A checkpoint has no tokenizer or configuration: they are those of the model it names."""
+        beside = self.path / "encoder"
+        name = self.hparams.get("pretrained_model", "xlm-roberta-large")
+        path = beside if beside.is_dir() else fetch(_MOVED.get(name, name), _ENCODER_FILES)
+        for file in _ENCODER_FILES:
+            require_file(path / file)
+        return path
+
+    @property
+    def files(self) -> list[Path]:
+        """Everything that decides the scores of a model that llmmt runs itself."""
+        return [self.checkpoint, self.path / _HPARAMS, *(self.encoder / x for x in _ENCODER_FILES)]
+
+    @property
+    def encoder_config(self) -> dict[str, Any]:
+        return read_json(self.encoder / "config.json")
+
+    @property
+    def runs_natively(self) -> bool:
+        return (
+            self.hparams["class_identifier"] == "regression_metric"
+            and all(self.hparams.get(key, value) == value for key, value in _NATIVE.items())
+            and is_plain_bert(self.encoder_config)
+        )
+
+    @property
+    def is_wmt22_comet_da(self) -> bool:
+        """By its hub name, or that of the folder that holds a copy."""
+        names = [self.name, self.path.resolve().name, *self.path.parts[-3:-2]]
+        return any(name.lower().endswith("wmt22-comet-da") for name in names)

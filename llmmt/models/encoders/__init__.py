@@ -1,0 +1,1 @@
+"""Sentence encoders, for the filter and for COMET."""

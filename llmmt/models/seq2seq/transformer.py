@@ -1,0 +1,104 @@
+"""The encoder-decoder: transformers' Marian model, and its loss on packed rows."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import GenerationConfig, MarianConfig, MarianMTModel
+
+from llmmt.models.head_loss import HeadLoss
+from llmmt.models.seq2seq.architecture import POSITIONS, Architecture
+from llmmt.tokens.seq2seq.vocabulary import END, MASK, PAD, UNKNOWN
+
+
+def new_transformer(shape: Architecture, vocabulary: int, dropout: float) -> Any:
+    """Vaswani et al.'s model, with one embedding matrix for both sides and the output."""
+    config = MarianConfig(
+        vocab_size=vocabulary,
+        d_model=shape.width,
+        encoder_layers=shape.encoder_layers,
+        decoder_layers=shape.decoder_layers,
+        encoder_ffn_dim=shape.feed_forward,
+        decoder_ffn_dim=shape.feed_forward,
+        encoder_attention_heads=shape.heads,
+        decoder_attention_heads=shape.heads,
+        max_position_embeddings=POSITIONS,
+        activation_function="relu",
+        scale_embedding=True,
+        dropout=dropout,
+        pad_token_id=PAD,
+        eos_token_id=END,
+        decoder_start_token_id=END,
+        forced_eos_token_id=None,
+        attn_implementation="sdpa",
+    )
+    model = MarianMTModel(config)
+    model.generation_config = generation_config(END, PAD, [UNKNOWN, PAD, MASK], beam=4)
+    _initialise(model)
+    return model
+
+
+def generation_config(end: int, pad: int, banned: list[int], beam: int) -> Any:
+    """So that `generate` searches as `llmmt translate` does."""
+    return GenerationConfig(
+        decoder_start_token_id=end,
+        eos_token_id=end,
+        pad_token_id=pad,
+        bad_words_ids=[[id_] for id_ in banned],
+        num_beams=beam,
+        max_length=512,
+    )
+
+
+def _initialise(model: Any) -> None:
+    """As fairseq does, for which the published rates were chosen."""
+    for name, parameter in model.named_parameters():
+        if "embed_positions" in name:
+            parameter.requires_grad_(False)
+        elif ".layers." in name and parameter.ndim == 2:
+            attends = name.endswith(("q_proj.weight", "k_proj.weight", "v_proj.weight"))
+            nn.init.xavier_uniform_(parameter, gain=math.sqrt(0.5) if attends else 1)
+    nn.init.normal_(model.lm_head.weight, std=model.config.d_model**-0.5)
+
+
+class TranslationLoss(nn.Module):
+    """It runs the model's blocks itself, since Marian's forward pass takes no positions."""
+
+    def __init__(self, model: Any, smoothing: float) -> None:
+        super().__init__()
+        self.model = model
+        self.head_loss = HeadLoss(model.lm_head, smoothing)
+
+    def forward(self, source: Tensor, target: Tensor, picks: Tensor, targets: Tensor) -> Tensor:
+        """The summed loss of predicting `targets` from the flat places `picks` in `target`.
+
+        `source` and `target` each stack ids, positions and pair numbers, which are 0 in padding.
+        """
+        encoder, decoder = self.model.model.encoder, self.model.model.decoder
+        memory, hidden = _embed(encoder, source), _embed(decoder, target)
+        mask = _mask(_same_pair(source, source), memory.dtype)
+        for block in encoder.layers:
+            memory = block(memory, mask)
+        causal = _mask(_same_pair(target, target).tril(), hidden.dtype)
+        across = _mask(_same_pair(target, source), hidden.dtype)
+        for block in decoder.layers:
+            hidden = block(hidden, causal, memory, encoder_attention_mask=across)
+        return self.head_loss(hidden.flatten(0, 1).index_select(0, picks), targets)
+
+
+def _embed(stack: Any, planes: Tensor) -> Tensor:
+    positions = stack.embed_positions(planes.shape[1:], position_ids=planes[1])
+    hidden = positions.add(stack.embed_tokens(planes[0]), alpha=stack.embed_scale)
+    return nn.functional.dropout(hidden, stack.dropout, stack.training)
+
+
+def _same_pair(queries: Tensor, keys: Tensor) -> Tensor:
+    """Padding may look anywhere, so that no row of a softmax is empty."""
+    asking = queries[2, :, None, :, None]
+    return (asking == keys[2, :, None, None, :]) | (asking == 0)
+
+
+def _mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
+    """Additive, or else attention would convert it again in every block."""
+    return torch.full_like(allowed, -math.inf, dtype=dtype).masked_fill_(allowed, 0)

@@ -1,0 +1,51 @@
+"""The sizes of a model that decide its memory and its speed."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from torch import nn
+
+from llmmt.models.fast import blocks_of
+
+
+@dataclass(frozen=True)
+class ModelSize:
+    parameters: int
+    trainable: int
+    largest_parameter: int
+    blocks: int
+    width: int
+    vocabulary: int
+    block_weights: int
+    """The entries of all the blocks' matrices."""
+    block_activations: int
+    """The values that one compiled block keeps for the backward pass, for each token."""
+
+    @classmethod
+    def of(cls, model: nn.Module) -> Self:
+        """`model` may be on the meta device."""
+        blocks = blocks_of(model) or [model]
+        vocabulary, width = model.get_input_embeddings().weight.shape  # type: ignore[operator]
+        matrices = [p for name, p in blocks[-1].named_parameters() if p.ndim > 1]
+        # Each product's output; the widest input; and the norms, rotations and dropout masks.
+        kept = sum(m.shape[-2] for m in matrices) + max(m.shape[-1] for m in matrices) + 6 * width
+        return cls(
+            parameters=sum(p.numel() for p in model.parameters()),
+            trainable=sum(p.numel() for p in model.parameters() if p.requires_grad),
+            largest_parameter=max(p.numel() for p in model.parameters() if p.requires_grad),
+            blocks=len(blocks_of(model)),
+            width=width,
+            vocabulary=vocabulary,
+            block_weights=sum(p.numel() for b in blocks for p in b.parameters() if p.ndim > 1),
+            block_activations=kept,
+        )
+
+    def block_flops(self, length: int) -> float:
+        """One forward pass of one token through the blocks, with causal attention."""
+        return 2 * self.block_weights + 2 * self.blocks * self.width * length
+
+    def flops(self, length: int) -> float:
+        """Training on one token. A frozen matrix needs no gradient of its own."""
+        products = 2 * (self.block_weights + self.vocabulary * self.width)
+        passes = 2 + self.trainable / self.parameters
+        return passes * products + 6 * self.blocks * self.width * length

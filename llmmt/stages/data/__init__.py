@@ -1,0 +1,1 @@
+"""Stages that prepare corpora: fetching, joining, filtering and packing."""

@@ -1,0 +1,1 @@
+"""`llmmt evaluate`: comparing systems on a suite of test sets."""

@@ -1,0 +1,161 @@
+"""The systems of an evaluation, and where each one's translations come from."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import model_validator
+
+from llmmt.corpus.identify import UnknownDirection
+from llmmt.corpus.languages import Langs
+from llmmt.corpus.spec import CorpusFiles
+from llmmt.models.folders import ADAPTER_CONFIG, CONFIG, ModelName
+from llmmt.report.evaluation import Gap
+from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.settings import Settings
+from llmmt.stages.evaluate.suite import SuiteEntry
+from llmmt.stages.translate.stage import TranslateJob, TranslateSettings
+
+SOURCES, TRANSLATIONS = "sources", "translations"
+
+
+class Run(NamedTuple):
+    """A system, or one of several that differ only in their seed."""
+
+    system: str
+    suffix: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.system}@{self.suffix}" if self.suffix else self.system
+
+    @property
+    def folder_name(self) -> str:
+        return re.sub(r"^\.|[/\\%]", lambda match: f"%{ord(match[0]):02X}", str(self))
+
+
+class System(Settings):
+    """A path alone, or a mapping of these."""
+
+    path: ModelName
+    """A model's folder or hub name, a folder of output files, or one such file."""
+    translate: TranslateSettings | None = None
+    """Its own way of translating, in place of the job's."""
+    examples: CorpusFiles | None = None
+    """Pairs that a base model is shown, source first."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_shorthand(cls, value: Any) -> Any:
+        if value == "":
+            raise ValueError("name a model or outputs after the =")
+        return {"path": value} if isinstance(value, str | Path) else value
+
+    @property
+    def local(self) -> Path:
+        return Path(self.path).expanduser()
+
+    @property
+    def is_model(self) -> bool:
+        if self.local.exists():
+            return any((self.local / name).exists() for name in (CONFIG, ADAPTER_CONFIG))
+        return self.local.suffix != ".txt"
+
+
+Systems = dict[Run, dict[Langs | None, System]]
+"""What serves each direction of a run. None stands for every direction that is not named."""
+
+
+def parse_systems(named: Mapping[str, System]) -> Systems:
+    systems: Systems = {}
+    for key, system in named.items():
+        match = re.fullmatch(r"([^@:]+)(?:@([^@:]+))?(?::(.+))?", key)
+        if not match or not key.isprintable():
+            raise LlmmtError(f"{key!r} cannot name a system. Write NAME, NAME@RUN or NAME:en-ja.")
+        try:
+            langs = Langs.parse(match[3]) if match[3] else None
+        except ValueError as error:
+            raise LlmmtError(f"system {key}: {error}.") from None
+        systems.setdefault(Run(match[1], match[2] or ""), {})[langs] = system
+    for run in systems:
+        if run.suffix and Run(run.system) in systems:
+            raise LlmmtError(f"{run.system} is given with and without @. Give each run a suffix.")
+    return systems
+
+
+@dataclass
+class Outputs:
+    """Where every translation lies or will lie, and why some never will. Nothing is written."""
+
+    out: Path
+    settings: TranslateSettings
+    overwrite: bool
+    files: dict[tuple[Run, str], Path] = field(default_factory=dict)
+    """By run, and by the entry's file name."""
+    jobs: list[TranslateJob] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+
+    def add(
+        self, run: Run, parts: Mapping[Langs | None, System], suite: Sequence[SuiteEntry]
+    ) -> None:
+        directions = list(dict.fromkeys(entry.langs for entry in suite))
+        if unused := [langs for langs in parts if langs and langs not in directions]:
+            raise LlmmtError(f"system {run}: the suite has no {unused[0]} set. Check the name.")
+        for langs in directions:
+            system = parts.get(langs) or parts.get(None)
+            entries = [entry for entry in suite if entry.langs == langs]
+            if system is None:
+                self._lack(run, langs, "nothing was given for this direction")
+            elif system.is_model:
+                self._add_model(run, system, entries)
+            elif system.local.is_dir():
+                self._add_folder(run, system.local, entries)
+            else:
+                served = entries if langs in parts else [x for x in suite if x.langs not in parts]
+                self._add_file(run, system.local, served)
+        if not any(owner == run for owner, _ in self.files):
+            reason = next(gap.reason for gap in self.gaps if gap.system == str(run))
+            raise LlmmtError(
+                f"system {run} has nothing for any set of the suite: {reason}. Name a model of "
+                f"these directions, or a folder with files such as {suite[0].file_name}."
+            )
+
+    def _add_model(self, run: Run, system: System, entries: Sequence[SuiteEntry]) -> None:
+        langs, settings = entries[0].langs, system.translate or self.settings
+        given = {"model": system.path, "langs": langs, "examples": system.examples}
+        job = TranslateJob.parse(dict(settings) | given | {"overwrite": self.overwrite})
+        job.check()
+        backend = job.open_backend()
+        try:
+            job.task(backend, langs)
+        except UnknownDirection as error:
+            # The rest of the message is a remedy for `llmmt translate`.
+            return self._lack(run, langs, str(error).partition(". ")[0])
+        for entry in entries:
+            file = self.out / TRANSLATIONS / run.folder_name / entry.file_name
+            source = self.out / SOURCES / entry.file_name
+            self.files[run, entry.file_name] = file
+            self.jobs.append(job.model_copy(update={"source": source, "out": file}))
+        return None
+
+    def _add_folder(self, run: Run, folder: Path, entries: Sequence[SuiteEntry]) -> None:
+        for entry in entries:
+            if (file := folder / entry.file_name).exists():
+                self.files[run, entry.file_name] = file
+            else:
+                self._lack(run, entry.langs, f"there is no {file}", entry.name)
+
+    def _add_file(self, run: Run, file: Path, entries: Sequence[SuiteEntry]) -> None:
+        if not file.exists():
+            raise LlmmtError(f"system {run}: {file}: no such file. Check the path.")
+        if len(entries) > 1:
+            raise LlmmtError(
+                f"system {run}: {file} is one file, but it would have to serve {len(entries)} "
+                f"sets. Name a folder with files such as {entries[0].file_name}, or a file for "
+                f"each direction, as in {run}:{entries[0].langs}=FILE."
+            )
+        self.files[run, entries[0].file_name] = file
+
+    def _lack(self, run: Run, langs: Langs, reason: str, test_set: str | None = None) -> None:
+        self.gaps.append(Gap(system=str(run), test_set=test_set, langs=str(langs), reason=reason))

@@ -1,0 +1,1 @@
+"""Stages that plan, pretrain and fine-tune a causal language model."""

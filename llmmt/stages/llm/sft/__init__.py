@@ -1,0 +1,1 @@
+"""`llmmt sft`: supervised fine-tuning."""

@@ -1,0 +1,135 @@
+"""The settings of fine-tuning. The defaults are Kondo et al.'s."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from pydantic import BeforeValidator, PositiveFloat, PositiveInt, model_validator
+
+from llmmt.corpus.languages import Directions, Langs
+from llmmt.corpus.overlap import OverlapPolicy
+from llmmt.corpus.pairs import Corpus
+from llmmt.corpus.spec import CorpusFiles, CorpusInput
+from llmmt.metrics.comet.folder import DEFAULT_COMET
+from llmmt.metrics.scorer import MetricName, ScoreSettings
+from llmmt.models.folders import ModelFolder, ModelName
+from llmmt.runtime.outputs import Output, OutputJob
+from llmmt.runtime.settings import Role, Settings, split_assignments, split_commas
+from llmmt.tokens.prompts import Template
+from llmmt.train.settings import Fraction, ScheduleName, TrainSettings
+
+if TYPE_CHECKING:
+    from llmmt.models.lora import Lora
+
+RATES = {"lora": 2e-4, "full": 3e-5}
+Direction = Annotated[str, BeforeValidator(lambda text: str(Langs.parse(str(text))))]
+FilesByDirection = Annotated[
+    dict[Direction, Path], BeforeValidator(split_assignments), Role.INCIDENTAL
+]
+
+
+class LoraSettings(Settings):
+    lora_rank: PositiveInt = 16
+    """The adapters' rank."""
+    lora_alpha: PositiveFloat = 32
+    """Adapters are scaled by this over their rank."""
+    lora_dropout: Fraction = 0.05
+    """Dropout on the adapters' input."""
+    lora_modules: Annotated[tuple[str, ...], BeforeValidator(split_commas)] = ()
+    """The layers to adapt, with commas between. By default query, key and value."""
+
+    def lora(self) -> "Lora":
+        from llmmt.models.lora import Lora
+
+        return Lora(self.lora_rank, self.lora_alpha, self.lora_dropout, self.lora_modules)
+
+
+class SftSettings(TrainSettings, LoraSettings):
+    method: Literal["lora", "full"] = "lora"
+    """Train adapters, or every weight."""
+    batch_size: PositiveInt = 64
+    epochs: PositiveFloat = 5
+    learning_rate: PositiveFloat | None = None  # type: ignore[assignment]
+    """The peak learning rate. By default 2e-4 for lora, and 3e-5 for full."""
+    schedule: ScheduleName = "inverse-sqrt"
+    beta2: Fraction = 0.999
+    prompts: Annotated[dict[Direction, Template], BeforeValidator(split_assignments)] = {}
+    """Prompts of your own, as in 'en-ja=English: {source}\\nJapanese:'."""
+    start_token: bool = True
+    """Open each prompt with the tokenizer's start token, if it has one."""
+    max_length: PositiveInt = 1024
+    """Examples of more tokens are left out, and counted."""
+    overlap: OverlapPolicy = "remove"
+    """What to do with training pairs that share a side with the dev set."""
+    dev_metrics: Annotated[tuple[MetricName, ...], BeforeValidator(split_commas)] = ()
+    """Translate a dev sample at each evaluation, and log these: any of bleu, chrf and comet."""
+    dev_sample: PositiveInt = 200
+    """The dev pairs to translate in each direction."""
+    comet_model: str = DEFAULT_COMET
+    """The COMET model for the dev sample."""
+    select: Literal["loss", "bleu", "chrf", "comet", "last"] = "loss"
+    """Which evaluated update is the result: the best by this dev measure, or the last."""
+
+    @property
+    def scoring(self) -> ScoreSettings | None:
+        chosen_by = () if self.select in ("loss", "last") else (self.select,)
+        metrics = tuple(dict.fromkeys(self.dev_metrics + chosen_by))
+        values = {"metrics": metrics, "comet_model": self.comet_model, "resamples": 100}
+        return ScoreSettings.parse(values) if metrics else None
+
+    def check(self) -> None:
+        super().check()
+        if self.scoring:
+            self.scoring.check()
+
+    @model_validator(mode="after")
+    def _rate_follows_the_method(self) -> Self:
+        # Set past pydantic, so that it still counts as unset if the method is changed later.
+        vars(self)["learning_rate"] = self.learning_rate or RATES[self.method]
+        return self
+
+
+class SftJob(SftSettings, CorpusInput, OutputJob):
+    model: ModelName
+    """The model to fine-tune: its folder or hub name."""
+    directions: Directions = ()
+    """The directions to learn from the corpus, as in en-ja. By default both."""
+    dev: CorpusFiles | None = None
+    """A corpus for the dev loss, read as the main one is. By default a twentieth of the pairs, up
+    to 1,000, is held out."""
+    also: FilesByDirection = {}
+    """More corpora, each for one direction, as in ja-en=FILE de-en=FILE."""
+    also_dev: FilesByDirection = {}
+    """More dev corpora, in the same form."""
+
+    @model_validator(mode="after")
+    def _directions_are_known(self) -> Self:
+        if strange := set(self.directions) - {self.langs, self.langs.reversed}:
+            raise ValueError(f"a corpus of {self.langs} cannot teach {strange.pop()}")
+        trained = {*map(str, self.main_directions), *self.also}
+        if unused := (self.prompts.keys() | self.also_dev.keys()) - trained:
+            raise ValueError(f"{unused.pop()} has a prompt or a dev set, but is not trained")
+        return self
+
+    @property
+    def main_directions(self) -> tuple[Langs, ...]:
+        return self.directions or (self.langs, self.langs.reversed)
+
+    def corpora(self, dev: bool = False) -> list[tuple[Corpus, tuple[Langs, ...]]]:
+        """Each training or dev corpus, with the directions that it serves."""
+        files, more = (self.dev, self.also_dev) if dev else (self.corpus, self.also)
+        found: list[tuple[Corpus, tuple[Langs, ...]]] = [
+            (Corpus((file,), langs, encoding=self.encoding), (langs,))
+            for langs, file in zip(map(Langs.parse, more), more.values(), strict=True)
+        ]
+        if not files:
+            return found
+        main = self.model_copy(update={"corpus": files}).open_corpus()
+        return [(main, self.main_directions), *found]
+
+    def output(self) -> Output:
+        inputs = {"model": ModelFolder(self.model).files, "corpus": list(self.open_corpus().files)}
+        if self.dev:
+            inputs["dev"] = list(self.corpora(dev=True)[0][0].files)
+        inputs |= {f"also {langs}": [file] for langs, file in self.also.items()}
+        inputs |= {f"also_dev {langs}": [file] for langs, file in self.also_dev.items()}
+        return Output("sft", self, inputs, precious=True, resumable=True)

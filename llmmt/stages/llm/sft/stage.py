@@ -1,0 +1,126 @@
+"""`llmmt sft`: fine-tuning on prompted translations."""
+
+import math
+from functools import partial
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from llmmt.corpus.languages import Langs
+from llmmt.corpus.pairs import Pair
+from llmmt.metrics.scorer import Scorer
+from llmmt.models.folders import ModelFolder
+from llmmt.runtime.distributed import ProcessGroup, process_group
+from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import emptied
+from llmmt.runtime.manifest import Manifest
+from llmmt.runtime.outputs import Draft
+from llmmt.runtime.progress import say
+from llmmt.runtime.settings import stage
+from llmmt.stages.llm.sft.examples import Prepared, prepare
+from llmmt.stages.llm.sft.settings import SftJob
+from llmmt.tokens.examples import Examples
+from llmmt.tokens.prompts import Prompts
+from llmmt.train.batches import TOKEN_SLACK, Batches, ExampleBatches
+
+if TYPE_CHECKING:
+    from llmmt.stages.llm.model import TrainableModel
+    from llmmt.train.task import DevScores
+
+_SHOWN_SAMPLES = 3
+
+
+@stage(SftJob)
+def sft(job: SftJob) -> Manifest:
+    """Fine-tune a model to translate. The best update on the dev set is the result."""
+    job.check()
+    folder = ModelFolder(job.model)
+    corpora = job.corpora()
+    corpora[0][0].sample()
+    folder.check_tokenizer_fits()
+    if folder.base and job.method == "lora":
+        raise LlmmtError(f"{job.model} is an adapter. Merge it first, with `llmmt export`.")
+    output = job.output()
+    if finished := output.finished():
+        return finished
+    directions = [langs for _, served in corpora for langs in served]
+    prompts = Prompts.for_directions(directions, job.prompts, job.start_token)
+    group = process_group()
+    with group.writing(output) as draft:
+        examples = draft.work / "examples"
+        prepared = group.on_main(lambda: prepare(job, folder, prompts, emptied(examples)))
+        draft.manifest.results = prepared.counts
+        _train(job, folder, prompts, prepared, group, draft)
+    return draft.manifest
+
+
+def _train(
+    job: SftJob,
+    folder: ModelFolder,
+    prompts: Prompts,
+    prepared: Prepared,
+    group: ProcessGroup,
+    draft: Draft,
+) -> None:
+    from llmmt.stages.llm.model import load_trainable, size_of
+    from llmmt.train.loop import train
+    from llmmt.train.planning.hardware import Hardware
+    from llmmt.train.planning.plan import Workload
+    from llmmt.train.planning.planner import Planner
+    from llmmt.train.task import Selection, TrainingTask
+
+    names = ["train", "dev"] if prepared.counts["dev_examples"] else ["train"]
+    splits = [Examples.open(draft.work / "examples" / name, folder.tokenizer) for name in names]
+    mean, longest = float(splits[0].lengths.mean()), max(int(s.lengths.max()) for s in splits)
+    lora = job.lora() if job.method == "lora" else None
+    shape, hardware = size_of(folder, lora), Hardware.at_hand(group)
+    work = Workload(min(job.batch_size, len(splits[0])), math.ceil(TOKEN_SLACK * mean), longest)
+    plan = Planner(shape, work, hardware, job).choose()
+    if job.scoring and plan.zero_stage == 3:
+        raise LlmmtError("Under ZeRO-3 no rank holds the model to translate with. Use zero2.")
+
+    trainable_model = load_trainable(folder, job, longest, lora, prompts)
+    # In rows this long, attention across examples wastes a few hundredths of the work at most.
+    row_length = max(64, shape.width // 6) if trainable_model.objective.packs_examples else None
+    if not row_length:
+        say(f"sft: {job.model} cannot keep packed examples apart, so they are padded instead")
+    multiple = 16 if hardware.is_gpu else 1
+    batches: list[Batches] = [ExampleBatches(s, mean, row_length, multiple) for s in splits]
+    dev = dict(zip(["dev_loss"], batches[1:], strict=False))
+    measure = "dev_loss" if job.select == "loss" else job.select
+    scorer = Scorer(job.scoring) if job.scoring else None
+    task = TrainingTask(
+        trainable_model.objective,
+        batches[0],
+        trainable_model.save,
+        dev,
+        selection=Selection(measure) if dev and job.select != "last" else None,
+        judge=partial(_judge, trainable_model, prompts, scorer, prepared.dev_sample)
+        if scorer
+        else None,
+        varying_shapes=True,
+    )
+    draft.manifest.results["trained_parameters"] = shape.trainable
+    train(task, job, plan, group, draft)
+
+
+def _judge(
+    trainable_model: "TrainableModel",
+    prompts: Prompts,
+    scorer: Scorer,
+    sample: dict[Langs, list[Pair]],
+) -> "DevScores":
+    """Real scores of greedy translations, averaged over the directions."""
+    from llmmt.decode.causal.backend import translate_live
+    from llmmt.train.task import DevScores
+
+    scores: dict[str, list[float]] = {}
+    shown = []
+    for langs, pairs in sample.items():
+        sources, references = zip(*pairs, strict=True)
+        with trainable_model.objective.ordinary_model() as model:
+            found = translate_live(model, trainable_model.folder.tokenizer, prompts, langs, sources)
+        texts = [translation.text for translation in found]
+        for score in scorer.compare(langs, sources, references, {"dev": texts}).scores:
+            scores.setdefault(score.metric, []).append(score.score)
+        shown += [f"{a}\n  -> {b}" for a, b in zip(sources[:_SHOWN_SAMPLES], texts, strict=False)]
+    return DevScores({metric: fmean(values) for metric, values in scores.items()}, "\n".join(shown))

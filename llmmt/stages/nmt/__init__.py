@@ -1,0 +1,1 @@
+"""Stages that make the encoder-decoder Transformer."""

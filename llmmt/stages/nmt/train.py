@@ -1,0 +1,158 @@
+"""`llmmt nmt train`: an encoder-decoder Transformer, from scratch or from a pretrained one."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, PositiveInt, model_validator
+
+from llmmt.corpus.pairs import Corpus
+from llmmt.corpus.spec import CorpusFiles, CorpusInput
+from llmmt.models.folders import CONFIG, ModelFolder
+from llmmt.models.seq2seq.architecture import COMPONENTS, Architecture, Component
+from llmmt.runtime.distributed import ProcessGroup, process_group
+from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.manifest import MANIFEST, Manifest
+from llmmt.runtime.outputs import Draft, Output, OutputJob
+from llmmt.runtime.settings import split_commas, stage
+from llmmt.stages.nmt.pairs import open_pairs, prepare_pairs
+from llmmt.stages.nmt.settings import TransformerSettings
+from llmmt.tokens.seq2seq.vocabulary import FREQUENCIES, JointVocabulary, read_frequencies
+from llmmt.train.settings import TrainSettings
+
+
+def _component_names(value: Any) -> Any:
+    return {"all": COMPONENTS, "none": (), "": ()}.get(str(value), split_commas(value))
+
+
+Components = Annotated[
+    tuple[Component, ...],
+    BeforeValidator(_component_names),
+    AfterValidator(lambda chosen: tuple(name for name in COMPONENTS if name in chosen)),
+]
+
+
+class NmtTrainSettings(TransformerSettings):
+    transfer: Components = COMPONENTS
+    """The components to take from --pretrained, or none. The others start fresh."""
+    freeze: Components = ()
+    """The components that training leaves as they are."""
+    patience: PositiveInt = 10
+    """Stop after this many dev evaluations with no lower loss."""
+    average: PositiveInt = 1
+    """The result is the mean of this many of the best evaluated models."""
+
+    @model_validator(mode="after")
+    def _something_learns(self) -> Self:
+        if self.freeze == COMPONENTS:
+            raise ValueError("every component is frozen, so there is nothing to train")
+        return self
+
+    def require_shape(self, parents: Architecture, parent: str) -> None:
+        if (wanted := self.architecture(parents)) != parents:
+            raise LlmmtError(
+                f"{parent} has {parents}, but training asks for {wanted}. Leave the size out."
+            )
+
+
+class NmtTrainJob(NmtTrainSettings, CorpusInput, OutputJob):
+    dev: CorpusFiles | None = None
+    """The dev corpus, read as the main one is. By default a twentieth of the pairs, up to 1000,
+    is held out."""
+    vocabulary: Path | None = None
+    """A folder from `llmmt nmt vocabulary`. By default one is learnt from the training pairs."""
+    pretrained: Path | None = None
+    """A folder from `llmmt nmt pretrain`."""
+
+    @model_validator(mode="after")
+    def _has_a_model_to_transfer_from(self) -> Self:
+        if not self.pretrained and self.transfer not in ((), COMPONENTS):
+            raise ValueError("transfer needs a --pretrained model")
+        return self
+
+    def check(self) -> None:
+        """A pretrained model decides the shape, and in a recipe it may not exist yet."""
+        TrainSettings.check(self) if self.pretrained else super().check()
+
+    def open_dev(self) -> Corpus | None:
+        return self.model_copy(update={"corpus": self.dev}).open_corpus() if self.dev else None
+
+    def output(self) -> Output:
+        inputs = {"corpus": list(self.open_corpus().files)}
+        if dev := self.open_dev():
+            inputs["dev"] = list(dev.files)
+        if self.vocabulary:
+            inputs["vocabulary"] = JointVocabulary.files(self.vocabulary)
+        if self.pretrained:
+            _pretraining(self.pretrained)
+            names = CONFIG, FREQUENCIES, "model.safetensors"
+            inputs["pretrained"] = [self.pretrained / name for name in names]
+        return Output("nmt train", self, inputs, precious=True, resumable=True)
+
+
+@stage(NmtTrainJob)
+def nmt_train(job: NmtTrainJob) -> Manifest:
+    """Train a Transformer to translate in one direction. The best on the dev set is the result."""
+    corpus, dev, output = job.open_corpus(), job.open_dev(), job.output()
+    shape = _architecture(job)
+    job.check()
+    if finished := output.finished():
+        return finished
+    group = process_group()
+    with group.writing(output) as draft:
+        vocabulary, folder = job.vocabulary or job.vocabulary_size, draft.work / "pairs"
+        draft.manifest.results |= group.on_main(
+            lambda: prepare_pairs(corpus, dev, vocabulary, job.max_length, folder)
+        )
+        _train(job, shape, folder, group, draft)
+    return draft.manifest
+
+
+def _pretraining(folder: Path) -> Manifest:
+    manifest = Manifest.read(folder / MANIFEST) if (folder / MANIFEST).is_file() else None
+    if not manifest or manifest.stage != "nmt pretrain":
+        raise LlmmtError(f"{folder} is not a finished `llmmt nmt pretrain`. Check the path.")
+    return manifest
+
+
+def _architecture(job: NmtTrainJob) -> Architecture:
+    if not job.pretrained:
+        return job.architecture()
+    parents = Architecture.of(ModelFolder(str(job.pretrained)).config)
+    job.require_shape(parents, str(job.pretrained))
+    return parents
+
+
+def _train(
+    job: NmtTrainJob, shape: Architecture, folder: Path, group: ProcessGroup, draft: Draft
+) -> None:
+    import torch
+
+    from llmmt.models.seq2seq.loading import load_seq2seq
+    from llmmt.models.seq2seq.transfer import freeze, transfer
+    from llmmt.stages.nmt.trainer import Seq2SeqTrainer, fresh_model
+    from llmmt.train.task import Selection
+
+    vocabulary = JointVocabulary.open(folder)
+    pairs = open_pairs(folder / "train", vocabulary)
+    sources, targets = pairs.sources.lengths + 1, pairs.targets.lengths + 1
+    mass = job.pretrained and _pretraining(job.pretrained).settings["objective"] == "mass"
+    settings = job.for_loop(shape, len(pairs), float(targets.mean()), bool(mass), 0.3)
+    model = fresh_model(shape, len(vocabulary), settings)
+    if job.pretrained:
+        parent = load_seq2seq(ModelFolder(str(job.pretrained)), torch.float32, model.device)
+        counts = read_frequencies(job.pretrained), read_frequencies(folder)
+        transfer(parent, model, job.transfer, counts)
+        del parent
+        if "embeddings" in job.transfer:
+            draft.manifest.results["fresh_embeddings"] = max(0, len(counts[1]) - len(counts[0]))
+    freeze(model, job.freeze)
+    Seq2SeqTrainer(
+        dataset=pairs,
+        dev=open_pairs(folder / "dev", vocabulary) if (folder / "dev").exists() else None,
+        mean_length=float(max(sources.mean(), targets.mean())),
+        longest=int(max(sources.max(), targets.max())),
+        smoothing=job.label_smoothing,
+        save_tokens=partial(vocabulary.save, langs=job.langs),
+        selection=Selection(count=job.average, patience=job.patience),
+    ).run(model, settings, group, draft)

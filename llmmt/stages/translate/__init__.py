@@ -1,0 +1,1 @@
+"""`llmmt translate`, and the `Translator` class."""

@@ -1,0 +1,1 @@
+"""An encoder-decoder's vocabularies and datasets."""

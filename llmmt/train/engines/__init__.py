@@ -1,0 +1,1 @@
+"""Engines own the optimizer and gradient accumulation: plain PyTorch, or DeepSpeed."""

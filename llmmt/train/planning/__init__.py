@@ -1,0 +1,1 @@
+"""Fitting a job to its hardware, and estimating its memory and time."""
