@@ -6,57 +6,9 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pkgutil import resolve_name
-from typing import NamedTuple
 
 from llmmt.runtime.errors import LlmmtError
-
-
-class Command(NamedTuple):
-    stage: str
-    summary: str
-    render: str | None = "builtins:str"
-    """What turns the stage's result into text. None: the stage writes its own standard output."""
-
-
-COMMANDS = {
-    "run": Command("llmmt:run", "run a recipe's stages and compare its systems"),
-    "init": Command("llmmt:init", "write a starter recipe for your corpus and model"),
-    "data cat": Command("llmmt.stages.data.cat:cat", "print a corpus as source, tab, target", None),
-    "data list": Command(
-        "llmmt.stages.data.sets:list_sets",
-        "list the public data sets",
-        "llmmt.stages.data.sets:set_table",
-    ),
-    "data fetch": Command(
-        "llmmt.stages.data.sets:fetch",
-        "download public data sets",
-        "llmmt.stages.data.sets:set_table",
-    ),
-    "data gather": Command("llmmt:gather", "join and sample corpora into one file"),
-    "data exclude": Command("llmmt:exclude", "remove the pairs that overlap held-out sets"),
-    "data side": Command("llmmt:side", "write one side of a corpus as monolingual text"),
-    "filter": Command("llmmt:filter", "keep the pairs whose sides are alike in meaning"),
-    "scratch": Command("llmmt:scratch", "make a small untrained model for a corpus"),
-    "pack": Command("llmmt:pack", "turn pairs into rows of tokens for pretraining"),
-    "pack-text": Command("llmmt:pack_text", "turn monolingual text into rows, for replay"),
-    "plan": Command("llmmt:plan", "see whether a training job fits, and how long it takes"),
-    "pretrain": Command("llmmt:pretrain", "continue a model's pretraining on packed rows"),
-    "sft": Command("llmmt:sft", "fine-tune a model to translate"),
-    "translate": Command("llmmt:translate", "translate a file or standard input, by line", None),
-    "score": Command(
-        "llmmt:score",
-        "score translations, and test them against a baseline",
-        "llmmt.report.scores:score_table",
-    ),
-    "evaluate": Command("llmmt:evaluate", "compare systems on a suite, and write the report"),
-    "nmt vocabulary": Command("llmmt:nmt_vocabulary", "learn a Transformer's joint vocabulary"),
-    "nmt pretrain": Command(
-        "llmmt:nmt_pretrain", "pretrain a Transformer on real or artificial rows"
-    ),
-    "nmt train": Command("llmmt:nmt_train", "train a Transformer to translate"),
-    "nmt import": Command("llmmt:nmt_import", "convert a fairseq checkpoint, such as JParaCrawl's"),
-    "export": Command("llmmt:export", "write a merged Hugging Face or CTranslate2 model"),
-}
+from llmmt.stages.table import COMMANDS
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -89,7 +41,7 @@ def run_command(name: str, words: Sequence[str]) -> None:
     from llmmt.runtime.ranks import Ranks
 
     command = COMMANDS[name]
-    stage = resolve_name(command.stage)
+    stage = command.load()
     parser = argparse.ArgumentParser(f"llmmt {name}", description=stage.__doc__, allow_abbrev=False)
     add_options(parser, stage.job_type)
     if command.render:
