@@ -45,7 +45,7 @@ Columns = Annotated[tuple[int | str, int | str] | None, BeforeValidator(_two_col
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 
 
-class CorpusOptions(Settings):
+class CorpusOptions(Settings, title="Reading the corpus"):
     """A corpus, and what its files may leave in doubt."""
 
     corpus: Annotated[CorpusFiles, Role.POSITIONAL]

@@ -24,7 +24,7 @@ MetricName = Literal["comet", "bleu", "chrf"]
 MetricNames = Annotated[tuple[MetricName, ...], Field(min_length=1), BeforeValidator(split_commas)]
 
 
-class ScoreSettings(Settings):
+class ScoreSettings(Settings, title="Scoring"):
     metrics: MetricNames = ("comet", "bleu", "chrf")
     """Any of comet, bleu and chrf, with commas between."""
     comet_model: str = DEFAULT_COMET

@@ -18,7 +18,7 @@ from llmmt.runtime.progress import say
 from llmmt.runtime.settings import Role, Settings
 
 
-class OutputJob(Settings):
+class OutputJob(Settings, title="Output"):
     """A job that leaves a file or a folder."""
 
     out: Annotated[Path, Role.INCIDENTAL]
@@ -36,7 +36,10 @@ def _visible(folder: Path) -> set[str]:
 
 def setting_changes(job: Settings, earlier: Manifest, inputs: Collection[str]) -> list[str]:
     """In words. Settings that name `inputs` count by their files' contents, and not here."""
-    ignored, now = {*job.fields_marked(Role.INCIDENTAL), *inputs}, job.model_dump(mode="json")
+    ignored, now = (
+        {*job.fields_marked(Role.INCIDENTAL, Role.INPUT), *inputs},
+        job.model_dump(mode="json"),
+    )
     found = []
     for name, field in type(job).model_fields.items():
         # A setting that is newer than the manifest counts as having had its default.

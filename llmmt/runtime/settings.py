@@ -15,11 +15,12 @@ class Role(Enum):
     """Marks for `Annotated` fields."""
 
     POSITIONAL = auto()  # given without a name on the command line
-    INCIDENTAL = auto()  # recorded in the manifest, but a change does not make the output stale
+    INCIDENTAL = auto()  # recorded in the manifest, but does not change the result
+    INPUT = auto()  # names files that `Output.inputs` lists under other keys, or only when used
 
 
 class Settings(BaseModel):
-    """A field's docstring is its help text."""
+    """A field's docstring is its help text, and a class's `title=` heads its fields in --help."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -46,8 +47,9 @@ class Settings(BaseModel):
             raise LlmmtError("\n".join(map(_explain, error.errors()))) from None
 
     @classmethod
-    def fields_marked(cls, role: Role) -> list[str]:
-        return [name for name, field in cls.model_fields.items() if role in field.metadata]
+    def fields_marked(cls, *roles: Role) -> list[str]:
+        fields = cls.model_fields.items()
+        return [name for name, field in fields if any(role in field.metadata for role in roles)]
 
     def check(self) -> None:
         """Fail now, cheaply, on anything named here that would fail later, such as a model."""

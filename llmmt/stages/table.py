@@ -33,6 +33,7 @@ _SET_TABLE, _SCORE_TABLE = "llmmt.stages.data.sets:set_table", "llmmt.report.sco
 _TABLE = (
     StageEntry("run", "recipe.run:run", "run a recipe's stages and compare its systems"),
     StageEntry("init", "recipe.starter:init", "write a starter recipe for your corpus and model"),
+    StageEntry("doctor", "stages.doctor.stage:doctor", "check this machine, and the fast paths on it"),
     StageEntry("data cat", "stages.data.cat:cat", "print a corpus as source, tab, target", None),
     StageEntry("data list", "stages.data.sets:list_sets", "list the public data sets", _SET_TABLE),
     StageEntry("data fetch", "stages.data.sets:fetch", "download public data sets", _SET_TABLE),
@@ -41,6 +42,7 @@ _TABLE = (
     StageEntry("data side", "stages.data.side:side", "write one side of a corpus as monolingual text"),
     StageEntry("filter", "stages.data.filter:filter", "keep the pairs whose sides are alike in meaning", distributed=True),
     StageEntry("scratch", "stages.llm.scratch:scratch", "make a small untrained model for a corpus"),
+    StageEntry("extend", "stages.llm.extend:extend", "add a corpus's tokens to a model's vocabulary"),
     StageEntry("pack", "stages.data.pack:pack", "turn pairs into rows of tokens for pretraining"),
     StageEntry("pack-text", "stages.data.pack:pack_text", "turn monolingual text into rows, for replay"),
     StageEntry("plan", "stages.llm.plan:plan", "see whether a training job fits, and how long it takes"),

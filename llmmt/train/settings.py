@@ -14,7 +14,7 @@ ScheduleName = Literal["cosine", "inverse-sqrt", "wsd"]
 Count = Annotated[PositiveInt | None, Role.INCIDENTAL]
 
 
-class FitSettings(Settings):
+class FitSettings(Settings, title="Hardware and precision"):
     """How a job uses the hardware. llmmt chooses whatever is left unset."""
 
     precision: Precision = "auto"
@@ -38,7 +38,7 @@ class FitSettings(Settings):
             read_zero_config(self.deepspeed)
 
 
-class TrainSettings(FitSettings):
+class TrainSettings(FitSettings, title="Optimisation and checkpoints"):
     batch_size: PositiveInt = 256
     """Rows or pairs in one update, over all devices."""
     epochs: PositiveFloat = 1

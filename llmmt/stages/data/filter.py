@@ -38,7 +38,7 @@ Rules = Annotated[
 ]
 
 
-class FilterSettings(Settings):
+class FilterSettings(Settings, title="Filtering"):
     encoder: str = LEALLA
     """LEALLA or any sentence-transformers model, by hub name or folder; or none, for rules only."""
     min: Annotated[float, Field(ge=-1, le=1)] | None = None

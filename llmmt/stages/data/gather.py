@@ -53,7 +53,7 @@ class GatherSettings(Settings):
         list[PartField],
         Field(min_length=1),
         Role.POSITIONAL,
-        Role.INCIDENTAL,
+        Role.INPUT,
     ]
     """Files, sets' names, or JSON such as '{"corpus": "kftt-train", "sample": 10000}'."""
     seed: int = 0

@@ -14,7 +14,7 @@ from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.settings import Role
 from llmmt.stages.data.gather import Part, PartField
 
-HeldOut = Annotated[list[PartField], Role.INCIDENTAL]
+HeldOut = Annotated[list[PartField], Role.INPUT]
 FEWEST_TO_HOLD_OUT = 20
 _MOST_HELD_OUT = 1000
 

@@ -27,7 +27,7 @@ from llmmt.tokens.shuffle import Shuffle
 from llmmt.tokens.tokenizer import Tokenizer, load_tokenizer
 
 
-class RowSettings(Settings):
+class RowSettings(Settings, title="Rows"):
     length: Annotated[int, Field(ge=4, le=2**24)] = 2048
     """Tokens in a row."""
     start_token: bool = True
@@ -38,7 +38,7 @@ class RowSettings(Settings):
     """Decides the shuffle, and Mix's halves."""
 
 
-class PackSettings(RowSettings):
+class PackSettings(RowSettings, title="Layout"):
     layout: str | None = None
     """A direction such as en-ja or ja-en, or mix, or mono. By default the order of --langs."""
     separator: Escaped = "\n"

@@ -19,7 +19,7 @@ from llmmt.tokens.seq2seq.datasets import AutoEncodingDataset, MassDataset, Rows
 from llmmt.tokens.seq2seq.vocabulary import JointVocabulary, read_frequencies, write_frequencies
 
 # An input that is in use counts by its contents. One that is not must not make the model stale.
-Input = Annotated[Path | None, Role.INCIDENTAL]
+Input = Annotated[Path | None, Role.INPUT]
 
 
 class NmtPretrainSettings(TransformerSettings):

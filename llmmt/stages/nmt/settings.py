@@ -13,7 +13,7 @@ VOCABULARY_SIZE = 8000
 _UPDATES = 100_000
 
 
-class TransformerSettings(TrainSettings):
+class TransformerSettings(TrainSettings, title="The Transformer"):
     size: Size | None = None
     """The model's size: by default that of a pretrained model, or else base."""
     width: PositiveInt | None = None

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from llmmt.metrics.utility import Utility
 
 
-class TranslateSettings(Settings):
+class TranslateSettings(Settings, title="Decoding"):
     beam: PositiveInt | None = None
     """The beam's width; 1 is greedy, which is the default for a language model."""
     length_penalty: float = 1.0

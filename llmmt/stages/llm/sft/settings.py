@@ -22,12 +22,10 @@ if TYPE_CHECKING:
 
 RATES = {"lora": 2e-4, "full": 3e-5}
 Direction = Annotated[str, BeforeValidator(lambda text: str(Langs.parse(str(text))))]
-FilesByDirection = Annotated[
-    dict[Direction, Path], BeforeValidator(split_assignments), Role.INCIDENTAL
-]
+FilesByDirection = Annotated[dict[Direction, Path], BeforeValidator(split_assignments), Role.INPUT]
 
 
-class LoraSettings(Settings):
+class LoraSettings(Settings, title="LoRA"):
     lora_rank: PositiveInt = 16
     """The adapters' rank."""
     lora_alpha: PositiveFloat = 32
@@ -43,7 +41,7 @@ class LoraSettings(Settings):
         return Lora(self.lora_rank, self.lora_alpha, self.lora_dropout, self.lora_modules)
 
 
-class SftSettings(TrainSettings, LoraSettings):
+class SftSettings(TrainSettings, LoraSettings, title="Fine-tuning"):
     method: Literal["lora", "full"] = "lora"
     """Train adapters, or every weight."""
     batch_size: PositiveInt = 64
