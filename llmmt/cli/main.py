@@ -22,14 +22,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
         return print(f"llmmt {version('llmmt')}")
     listing = "\n".join(f"  {name:<16}{command.summary}" for name, command in COMMANDS.items())
-    usage = (
+    overview = (
         "usage: llmmt COMMAND [options]\n\n"
         "Turn an open LLM into a translator, and show whether it got better.\n\n"
         f"{listing}\n\n`llmmt COMMAND --help` lists a command's options."
     )
     if not words or words[-1] in ("-h", "--help"):
-        return print(usage)
-    print(f"{usage}\n\nllmmt: error: {' '.join(words[:2])!r} is not a command", file=sys.stderr)
+        return print(overview)
+    print(f"{overview}\n\nllmmt: error: {' '.join(words[:2])!r} is not a command", file=sys.stderr)
     sys.exit(2)
 
 
@@ -37,12 +37,14 @@ def run_command(name: str, words: Sequence[str]) -> None:
     """Run one command and print its result. The scripts in launch/ start here too."""
     from pydantic_core import to_json
 
-    from llmmt.cli.options import add_options
+    from llmmt.cli.options import add_options, usage
     from llmmt.runtime.ranks import Ranks
 
     command = COMMANDS[name]
     stage = command.load()
-    parser = argparse.ArgumentParser(f"llmmt {name}", description=stage.__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        f"llmmt {name}", usage(name, stage.job_type), stage.run.__doc__, allow_abbrev=False
+    )
     add_options(parser, stage.job_type)
     if command.render:
         parser.add_argument("--json", action="store_true", help="Print the result as JSON.")

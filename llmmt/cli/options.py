@@ -7,11 +7,16 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from llmmt.runtime.settings import Role, Settings
 
+_REQUIRED, _GENERAL = "Required", "General"
+
 
 def add_options(parser: argparse.ArgumentParser, job_type: type[Settings]) -> None:
     """`bool` is a switch, a `list` or `dict` takes several words, and anything else takes one."""
-    required_first = sorted(job_type.model_fields.items(), key=lambda f: not f[1].is_required())
-    for name, field in required_first:
+    titles = {name: _group_title(job_type, name) for name in job_type.model_fields}
+    # The job's own options first, then those that it shares with ever more stages.
+    order = [_REQUIRED, _GENERAL, *map(_own_title, job_type.__mro__)]
+    groups = {t: parser.add_argument_group(t) for t in dict.fromkeys(order) if t in titles.values()}
+    for name, field in job_type.model_fields.items():
         kinds = list(_alternatives(field.annotation))
         options: dict[str, Any] = {"help": _help(job_type, name), "default": argparse.SUPPRESS}
         several = any(get_origin(kind) in (list, dict) for kind in kinds)
@@ -28,7 +33,33 @@ def add_options(parser: argparse.ArgumentParser, job_type: type[Settings]) -> No
             options |= {"nargs": "+", "action": "extend"}
         if all(get_origin(kind) is Literal for kind in kinds):
             options["metavar"] = "|".join(str(word) for kind in kinds for word in get_args(kind))
-        parser.add_argument(f"--{name.replace('_', '-')}", required=field.is_required(), **options)
+        flag = f"--{name.replace('_', '-')}"
+        groups[titles[name]].add_argument(flag, required=field.is_required(), **options)
+
+
+def usage(command: str, job_type: type[Settings]) -> str:
+    """Only what must be given. argparse's own line would repeat every option."""
+    words = [f"llmmt {command}"]
+    for name, parameter in job_type.signature().parameters.items():
+        is_required = parameter.default is parameter.empty
+        if parameter.kind != parameter.KEYWORD_ONLY:
+            words.append(name.upper() if is_required else f"[{name.upper()}]")
+        elif is_required:
+            words.append(f"--{name.replace('_', '-')} {name.upper()}")
+    return " ".join([*words, "[options]"])
+
+
+def _group_title(job_type: type[Settings], name: str) -> str:
+    """An option stands under the title of the settings class that introduced it."""
+    if job_type.model_fields[name].is_required():
+        return _REQUIRED
+    return _own_title(job_type.declared_by(name)[-1])
+
+
+def _own_title(kind: type) -> str:
+    """pydantic hands a title down to subclasses, whose fields it does not describe."""
+    title, *inherited = (getattr(c, "model_config", {}).get("title") for c in kind.__mro__)
+    return title if title and title not in inherited else _GENERAL
 
 
 def _alternatives(annotation: Any) -> Iterator[Any]:
@@ -42,10 +73,7 @@ def _alternatives(annotation: Any) -> Iterator[Any]:
 
 
 def _help(job_type: type[Settings], name: str) -> str:
-    """A subclass that only changes a default keeps its parent's description."""
-    declared = [c.model_fields.get(name) for c in job_type.__mro__ if issubclass(c, Settings)]
-    text = next((field.description for field in declared if field and field.description), "")
-    field = job_type.model_fields[name]
+    text, field = job_type.help_for(name), job_type.model_fields[name]
     default = field.default
     if not field.is_required() and default is not False and default not in (None, [], {}, ()):
         shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
-from functools import update_wrapper
+from functools import wraps
+from inspect import Parameter, Signature, cleandoc
 from pathlib import Path
-from typing import Annotated, Any, Generic, Self, TypeVar
+from typing import Annotated, Any, NamedTuple, Protocol, Self, TypeVar, cast
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -17,6 +18,13 @@ class Role(Enum):
     POSITIONAL = auto()  # given without a name on the command line
     INCIDENTAL = auto()  # recorded in the manifest, but does not change the result
     INPUT = auto()  # names files that `Output.inputs` lists under other keys, or only when used
+
+
+class Accepts(NamedTuple):
+    """Marks an `Annotated` type that takes more from Python callers than it stores."""
+
+    type: str
+    """For the type stub. It may use Any, Iterable, Mapping, Sequence, StrPath and Dataset."""
 
 
 class Settings(BaseModel):
@@ -50,6 +58,37 @@ class Settings(BaseModel):
     def fields_marked(cls, *roles: Role) -> list[str]:
         fields = cls.model_fields.items()
         return [name for name, field in fields if any(role in field.metadata for role in roles)]
+
+    @classmethod
+    def declared_by(cls, name: str) -> list[type["Settings"]]:
+        """The classes that have this field, from this one up to the one that introduced it."""
+        return [c for c in cls.__mro__ if issubclass(c, Settings) and name in c.model_fields]
+
+    @classmethod
+    def help_for(cls, name: str) -> str:
+        """A subclass that only changes a default keeps its parent's description."""
+        descriptions = (c.model_fields[name].description for c in cls.declared_by(name))
+        return " ".join(next(filter(None, descriptions), "").split())
+
+    @classmethod
+    def signature(cls) -> Signature:
+        """The fields as a function's parameters: positional ones, then required, then the rest."""
+        parameters = [
+            Parameter(
+                name,
+                Parameter.POSITIONAL_OR_KEYWORD
+                if Role.POSITIONAL in field.metadata
+                else Parameter.KEYWORD_ONLY,
+                default=Parameter.empty if field.is_required() else field.default,
+            )
+            for name, field in cls.model_fields.items()
+        ]
+        return Signature(sorted(parameters, key=lambda p: (p.kind, p.default is not p.empty)))
+
+    @classmethod
+    def arguments_help(cls) -> str:
+        lines = [f"    {name}: {cls.help_for(name)}" for name in cls.signature().parameters]
+        return "\n".join(["Args:", *lines]) if lines else ""
 
     def check(self) -> None:
         """Fail now, cheaply, on anything named here that would fail later, such as a model."""
@@ -98,21 +137,29 @@ Job = TypeVar("Job", bound=Settings)
 Result = TypeVar("Result")
 
 
-class Stage(Generic[Job, Result]):
-    """A function of one job, which can also be called with the job's fields as arguments."""
+class Stage(Protocol[Job, Result]):
+    """A function that takes a job's fields as arguments. `run` takes the job itself."""
 
-    def __init__(self, job_type: type[Job], run: Callable[[Job], Result]) -> None:
-        self.job_type = job_type
-        self.run = run
-        update_wrapper(self, run)
+    job_type: type[Job]
+    run: Callable[[Job], Result]
 
-    def __call__(self, *positional: Any, **fields: Any) -> Result:
-        names = self.job_type.fields_marked(Role.POSITIONAL)
-        named = dict(zip(names, positional, strict=False))
-        if len(named) < len(positional) or named.keys() & fields.keys():
-            raise TypeError(f"{self.run.__name__}() takes only {names} by position, once each")
-        return self.run(self.job_type.parse(named | fields))
+    def __call__(self, *positional: Any, **fields: Any) -> Result: ...
 
 
 def stage(job_type: type[Job]) -> Callable[[Callable[[Job], Result]], Stage[Job, Result]]:
-    return lambda run: Stage(job_type, run)
+    """Turn a function of one job into a stage, whose signature and help come from the settings."""
+
+    def decorate(run: Callable[[Job], Result]) -> Stage[Job, Result]:
+        @wraps(run)
+        def call(*positional: Any, **fields: Any) -> Result:
+            names = job_type.fields_marked(Role.POSITIONAL)
+            named = dict(zip(names, positional, strict=False))
+            if len(named) < len(positional) or named.keys() & fields.keys():
+                raise TypeError(f"{run.__name__}() takes only {names} by position, once each")
+            return run(job_type.parse(named | fields))
+
+        call.__doc__ = f"{cleandoc(run.__doc__ or '')}\n\n{job_type.arguments_help()}"
+        vars(call).update(job_type=job_type, run=run, __signature__=job_type.signature())
+        return cast(Stage[Job, Result], call)
+
+    return decorate

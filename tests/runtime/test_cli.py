@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from pkgutil import resolve_name
 
 import pytest
 
@@ -14,7 +13,7 @@ def test_help_lists_every_setting(name, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([*name.split(), "--help"])
     shown = capsys.readouterr().out.lower()
-    for field in resolve_name(COMMANDS[name].stage).job_type.model_fields:
+    for field in COMMANDS[name].load().job_type.model_fields:
         assert field.replace("_", "-") in shown
 
 
@@ -30,8 +29,8 @@ def test_commands_that_need_no_model_never_import_torch(corpus_file, rinna_token
         ["run", "paper", "--dry-run", "--out", str(tmp_path / "run")],
     ]
     program = (
-        "import sys, pkgutil; from llmmt.cli.main import COMMANDS, main\n"
-        "for command in COMMANDS.values(): pkgutil.resolve_name(command.stage)\n"
+        "import sys; from llmmt.cli.main import COMMANDS, main\n"
+        "for command in COMMANDS.values(): command.load()\n"
         f"for words in {lines!r}: main(words)\n"
         "assert not {'torch', 'transformers'} & sys.modules.keys()"
     )
