@@ -1,0 +1,35 @@
+"""The settings that choose what is trained: every weight, or a LoRA adapter."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import BeforeValidator, PositiveFloat, PositiveInt
+
+from llmmt.runtime.settings import Settings, split_commas
+from llmmt.train.settings import Fraction
+
+if TYPE_CHECKING:
+    from llmmt.models.lora import Lora
+
+Method = Literal["lora", "qlora", "full"]
+
+
+class LoraSettings(Settings, title="Method and LoRA"):
+    method: Method = "lora"
+    """lora trains an adapter, qlora an adapter on 4-bit weights, and full every weight."""
+    lora_rank: PositiveInt = 16
+    """The adapter's rank."""
+    lora_alpha: PositiveFloat = 32
+    """The adapter is scaled by this over its rank."""
+    lora_dropout: Fraction = 0.05
+    """Dropout on the adapter's input."""
+    lora_modules: Annotated[tuple[str, ...], BeforeValidator(split_commas)] = ()
+    """The layers to adapt, with commas between: their names, all-linear or embeddings. By default
+    query, key and value when fine-tuning with lora, and otherwise all-linear."""
+
+    def lora(self, pretraining: bool = False) -> "Lora | None":
+        """The adapter to train, or None if every weight is trained."""
+        if self.method not in ("lora", "qlora"):
+            return None
+        from llmmt.models.lora import Lora
+
+        return Lora(self.lora_rank, self.lora_alpha, self.lora_dropout, self.lora_modules)
