@@ -2,11 +2,12 @@
 
 import atexit
 import os
+import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from llmmt.runtime.devices import default_device
@@ -31,6 +32,11 @@ class ProcessGroup:
         self.rank, self.size, self.is_main = ranks.rank, ranks.count, ranks.is_main
         self.launched = ranks.launched
         self._gloo_group = gloo_group
+
+    @cached_property
+    def local_size(self) -> int:
+        """The ranks on this host. Every rank must ask, the first time."""
+        return self.gather(socket.gethostname()).count(socket.gethostname())
 
     def gather(self, value: T) -> list[T]:
         """Every rank's `value`, on every rank."""

@@ -100,7 +100,7 @@ class _Run:
         rate = schedule.learning_rate(state.step)
         _seed(self.worker.device, schedule.dropout_seed(state.step, self.group.rank))
         step = self.worker.learn(update, rate)
-        overdue = time.monotonic() - self.saved_at > 60 * self.settings.save_minutes
+        overdue = time.monotonic() - self.saved_at > 60 * (self.settings.save_minutes or 30)
         losses, overdues, stops = zip(
             *self.group.gather((step.loss, overdue, stop.is_set())), strict=True
         )
