@@ -1,15 +1,19 @@
-"""A model's tokenizer, run by the library that its files were made for.
+"""A model's tokenizer, run directly by `tokenizers` or `sentencepiece`.
 
-transformers 5 rebuilds some tokenizers from a class name, and changes their ids with no error:
-rinna's loses its line breaks and reads rare characters as `<s>`. So it is not asked.
+`AutoTokenizer` is avoided: transformers 5 rebuilds some tokenizers from a class name, and changes
+their ids with no error. rinna's loses its line breaks and reads rare characters as `<s>`.
 """
 
 import json
+import re
 import shutil
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import write_json
@@ -22,21 +26,25 @@ _CONFIGS = ("special_tokens_map.json", "tokenizer_config.json")
 _COMPANIONS = ("spiece.vocab", "vocab.json", "merges.txt", "added_tokens.json")
 _MARIAN_COMPANIONS = ("target.spm", "target_vocab.json")
 TOKENIZER_FILES = (*_DEFINITIONS, *_CONFIGS, *_COMPANIONS, *_MARIAN_COMPANIONS)
+CHAT_TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json")
+SAME_IDS = "llmmt_same_ids"
+"""A key of tokenizer_config.json. It maps the fingerprint of a rewritten tokenizer.json to the
+fingerprints of the files that it was made from, which give text the same ids."""
 _TOLERATED_LOSS = 0.05
 
 
 class Tokenizer(ABC):
-    """Text is only ever text: it gains no special tokens, and `</s>` in it is four characters."""
+    """Turns text into ids and back. A sentence that spells `</s>` is those four characters."""
 
     def __init__(self, definition: Path) -> None:
         self.definition = definition
         self.folder = definition.parent
         self.configs = [self.folder / name for name in _CONFIGS if (self.folder / name).exists()]
-        named = {}
+        self.config: dict[str, Any] = {}
         for file in self.configs:
-            named.update(json.loads(file.read_bytes()))
-        self.start_id = self._special_id(named.get("bos_token", "<s>"))
-        end_id = self._special_id(named.get("eos_token", "</s>"))
+            self.config.update(json.loads(file.read_bytes()))
+        self.start_id = self._special_id(self.config.get("bos_token", "<s>"))
+        end_id = self._special_id(self.config.get("eos_token", "</s>"))
         if end_id is None:
             raise LlmmtError(
                 f"{self.folder}: the tokenizer has no end token. "
@@ -45,7 +53,8 @@ class Tokenizer(ABC):
         self.end_id = end_id
 
     @abstractmethod
-    def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each text's ids. No special token is added, or read from the text."""
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str:
@@ -55,12 +64,68 @@ class Tokenizer(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def _token_id(self, token: str) -> int | None: ...
+    def token(self, id_: int) -> str:
+        """How the vocabulary spells a token."""
+
+    @abstractmethod
+    def token_id(self, token: str) -> int | None: ...
+
+    @property
+    @abstractmethod
+    def special_tokens(self) -> dict[str, int]:
+        """The tokens that `encode` never reads from text, with their ids."""
+
+    @property
+    @abstractmethod
+    def adds_start_token(self) -> bool:
+        """Whether the tokenizer's own files put the start token before a text."""
 
     def _special_id(self, token: str | dict[str, str] | None) -> int | None:
         if isinstance(token, dict):
             token = token["content"]
-        return None if token is None else self._token_id(token)
+        return None if token is None else self.token_id(token)
+
+    @cached_property
+    def _special_pattern(self) -> re.Pattern[str]:
+        longest_first = sorted(self.special_tokens, key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+    def special_tokens_in(self, text: str) -> list[str]:
+        """The special tokens that `text` spells, in order."""
+        return self._special_pattern.findall(text)
+
+    def encode_template(
+        self, parts: Sequence[str], fillings: Sequence[Sequence[str]] = ((),)
+    ) -> list[list[int]]:
+        """The ids of a template, once for each filling: part, sentence, part, ..., part.
+
+        Special tokens that `parts` spell are those tokens. The sentences stay text.
+        """
+        texts = ["".join(chain(*zip(parts, (*row, ""), strict=True))) for row in fillings]
+        expected = [token for part in parts for token in self.special_tokens_in(part)]
+        if not expected:
+            return self.encode(texts)
+        return [
+            ids if self.special_tokens_in(text) == expected else self._encode_apart(parts, row)
+            for row, text, ids in zip(fillings, texts, self._encode_marked(texts), strict=True)
+        ]
+
+    def _encode_marked(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each text's ids, with every special token that it spells read as that token."""
+        return [self._encode_apart([text], ()) for text in texts]
+
+    def _encode_apart(self, parts: Sequence[str], sentences: Sequence[str]) -> list[int]:
+        """Cut the filled template at its own special tokens, and encode what lies between."""
+        pieces = [""]
+        for part, sentence in zip(parts, (*sentences, ""), strict=True):
+            first, *rest = self._special_pattern.split(part)
+            pieces[-1] += first
+            pieces += rest
+            pieces[-1] += sentence
+        ids, *later = self.encode(pieces[::2])
+        for token, following in zip(pieces[1::2], later, strict=True):
+            ids += [self.special_tokens[token], *following]
+        return ids
 
     def opening(self, start_token: bool) -> list[int]:
         """What a row or a prompt begins with: the start token, if wanted and if there is one."""
@@ -68,18 +133,31 @@ class Tokenizer(ABC):
 
     @property
     def files(self) -> list[Path]:
-        return [self.folder / name for name in TOKENIZER_FILES if (self.folder / name).exists()]
+        """What decides the ids. Stored manifests fingerprint this list, so it must not grow."""
+        return self._existing(TOKENIZER_FILES)
+
+    @property
+    def chat_template_files(self) -> list[Path]:
+        return self._existing(CHAT_TEMPLATE_FILES)
+
+    def _existing(self, names: Sequence[str]) -> list[Path]:
+        return [self.folder / name for name in names if (self.folder / name).exists()]
 
     @property
     def fingerprint(self) -> str:
         return fingerprint([self.definition])
 
+    @property
+    def fingerprints(self) -> list[str]:
+        """Its own fingerprint, and those of the tokenizers known to give text the same ids."""
+        return [self.fingerprint, *self.config.get(SAME_IDS, {}).get(self.fingerprint, [])]
+
     def copy_to(self, folder: Path) -> None:
-        for file in self.files:
+        for file in self.files + self.chat_template_files:
             shutil.copyfile(file, folder / file.name)
 
     def check_round_trip(self, texts: Sequence[str]) -> None:
-        """Refuse a tokenizer that cannot write this kind of text, as a model then never could."""
+        """Refuse a tokenizer that loses characters of `texts`: the model could not write them."""
         decoded = map(self.decode, self.encode(texts))
         lost = [(a, b) for a, b in zip(texts, decoded, strict=True) if _letters(a) != _letters(b)]
         if len(lost) > _TOLERATED_LOSS * len(texts):
@@ -91,7 +169,7 @@ class Tokenizer(ABC):
 
 
 def _letters(text: str) -> str:
-    """What is left after the normalising that a sound tokenizer may do."""
+    """The letters and digits of `text`, without the differences that normalising removes."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
 
 
@@ -106,30 +184,57 @@ class _SentencePiece(Tokenizer):
         return self._pieces.encode(list(texts))
 
     def decode(self, ids: Sequence[int]) -> str:
-        size = len(self)  # a model's output layer is often padded beyond its vocabulary
+        size = len(self._pieces)  # a model's output layer is often padded beyond its vocabulary
         return self._pieces.decode([int(id_) for id_ in ids if id_ < size])
 
     def __len__(self) -> int:
-        return self._pieces.get_piece_size()
+        return max([len(self._pieces) - 1, *self._added.values()]) + 1
 
-    def _token_id(self, token: str) -> int | None:
+    def token(self, id_: int) -> str:
+        added = (token for token, its_id in self._added.items() if its_id == id_)
+        return next(added, None) or self._pieces.id_to_piece(id_)
+
+    def token_id(self, token: str) -> int | None:
         id_ = self._pieces.piece_to_id(token)
-        return id_ if self._pieces.id_to_piece(id_) == token else None
+        return id_ if self._pieces.id_to_piece(id_) == token else self._added.get(token)
+
+    @cached_property
+    def special_tokens(self) -> dict[str, int]:
+        controls = filter(self._pieces.is_control, range(len(self._pieces)))
+        return {self._pieces.id_to_piece(id_): id_ for id_ in controls} | self._added
+
+    @property
+    def adds_start_token(self) -> bool:
+        # A SentencePiece model does not say. Llama's class adds it, as Kondo et al. do for rinna.
+        return self.start_id is not None and self.config.get("add_bos_token") is not False
+
+    @cached_property
+    def _added(self) -> dict[str, int]:
+        """Special tokens that transformers keeps in the config, after SentencePiece's own."""
+        return {
+            token["content"]: int(id_)
+            for id_, token in self.config.get("added_tokens_decoder", {}).items()
+            if token.get("special") and int(id_) >= len(self._pieces)
+        }
 
 
 class _TokenizerJson(Tokenizer):
     def __init__(self, definition: Path) -> None:
-        import tokenizers
-
-        self._backend = tokenizers.Tokenizer.from_file(str(definition))
-        self._backend.no_truncation()
-        self._backend.no_padding()
-        self._backend.encode_special_tokens = True
+        self._backend = open_tokenizer_json(definition)
+        self._backend.encode_special_tokens = True  # that is, as ordinary text
         super().__init__(definition)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        encoded = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
-        return [encoding.ids for encoding in encoded]
+        return _ids(self._backend, texts)
+
+    def _encode_marked(self, texts: Sequence[str]) -> list[list[int]]:
+        # In one piece, as transformers does: a special token may absorb the spaces beside it.
+        return _ids(self._marked_backend, texts)
+
+    @cached_property
+    def _marked_backend(self) -> Any:
+        """A second copy, because threads share the first and could not switch its mode."""
+        return open_tokenizer_json(self.definition)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._backend.decode(list(ids), skip_special_tokens=True)
@@ -137,13 +242,41 @@ class _TokenizerJson(Tokenizer):
     def __len__(self) -> int:
         return self._backend.get_vocab_size()
 
-    def _token_id(self, token: str) -> int | None:
+    def token(self, id_: int) -> str:
+        return self._backend.id_to_token(id_)
+
+    def token_id(self, token: str) -> int | None:
         return self._backend.token_to_id(token)
+
+    @cached_property
+    def special_tokens(self) -> dict[str, int]:
+        added = self._backend.get_added_tokens_decoder().items()
+        return {token.content: id_ for id_, token in added if token.special}
+
+    @property
+    def adds_start_token(self) -> bool:
+        if self.start_id is None:
+            return False
+        opens_with_it = self._backend.encode("a").ids[:1] == [self.start_id]
+        return opens_with_it or self.config.get("add_bos_token") is True
+
+
+def open_tokenizer_json(file: Path) -> Any:
+    import tokenizers
+
+    backend = tokenizers.Tokenizer.from_file(str(file))
+    backend.no_truncation()
+    backend.no_padding()
+    return backend
+
+
+def _ids(backend: Any, texts: Sequence[str]) -> list[list[int]]:
+    return [each.ids for each in backend.encode_batch_fast(list(texts), add_special_tokens=False)]
 
 
 def load_tokenizer(model: str | Path) -> Tokenizer:
     """The tokenizer of a folder or a hub repository. No weights are fetched."""
-    folder = fetch(str(model), TOKENIZER_FILES)
+    folder = fetch(str(model), TOKENIZER_FILES + CHAT_TEMPLATE_FILES)
     definition = next((folder / name for name in _DEFINITIONS if (folder / name).exists()), None)
     if definition is None:
         raise LlmmtError(f"{model} has no tokenizer. It needs one of {', '.join(_DEFINITIONS)}.")
@@ -156,7 +289,7 @@ def load_tokenizer(model: str | Path) -> Tokenizer:
 
 
 def write_byte_bpe(folder: Path, texts: Iterable[str], size: int) -> Tokenizer:
-    """A byte-level BPE, which can write any text, in files that transformers reads too."""
+    """Learn a byte-level BPE, which can write any text, and save it for transformers too."""
     import tokenizers
     from tokenizers.pre_tokenizers import ByteLevel
 
@@ -171,6 +304,9 @@ def write_byte_bpe(folder: Path, texts: Iterable[str], size: int) -> Tokenizer:
         show_progress=False,
     )
     learnt.train_from_iterator(texts, trainer)
+    learnt.post_processor = tokenizers.processors.TemplateProcessing(
+        single="<s> $A", special_tokens=[("<s>", learnt.token_to_id("<s>"))]
+    )
     learnt.save(str(folder / "tokenizer.json"))
     config = {"tokenizer_class": "PreTrainedTokenizerFast", **specials}
     write_json(folder / "tokenizer_config.json", config)

@@ -1,7 +1,7 @@
 """The settings of fine-tuning. The defaults are Kondo et al.'s."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, PositiveFloat, PositiveInt, model_validator
 
@@ -13,41 +13,21 @@ from llmmt.metrics.comet.folder import DEFAULT_COMET
 from llmmt.metrics.scorer import MetricName, ScoreSettings
 from llmmt.models.folders import ModelFolder, ModelName
 from llmmt.runtime.outputs import Output, OutputJob
-from llmmt.runtime.settings import Role, Settings, split_assignments, split_commas
+from llmmt.runtime.settings import Role, split_assignments, split_commas
+from llmmt.stages.llm.methods import LoraSettings
 from llmmt.tokens.prompts import Template
 from llmmt.train.settings import Fraction, ScheduleName, TrainSettings
 
-if TYPE_CHECKING:
-    from llmmt.models.lora import Lora
-
-RATES = {"lora": 2e-4, "full": 3e-5}
+RATES = {"lora": 2e-4, "qlora": 2e-4, "full": 3e-5}
 Direction = Annotated[str, BeforeValidator(lambda text: str(Langs.parse(str(text))))]
 FilesByDirection = Annotated[dict[Direction, Path], BeforeValidator(split_assignments), Role.INPUT]
 
 
-class LoraSettings(Settings, title="LoRA"):
-    lora_rank: PositiveInt = 16
-    """The adapters' rank."""
-    lora_alpha: PositiveFloat = 32
-    """Adapters are scaled by this over their rank."""
-    lora_dropout: Fraction = 0.05
-    """Dropout on the adapters' input."""
-    lora_modules: Annotated[tuple[str, ...], BeforeValidator(split_commas)] = ()
-    """The layers to adapt, with commas between. By default query, key and value."""
-
-    def lora(self) -> "Lora":
-        from llmmt.models.lora import Lora
-
-        return Lora(self.lora_rank, self.lora_alpha, self.lora_dropout, self.lora_modules)
-
-
 class SftSettings(TrainSettings, LoraSettings, title="Fine-tuning"):
-    method: Literal["lora", "full"] = "lora"
-    """Train adapters, or every weight."""
     batch_size: PositiveInt = 64
     epochs: PositiveFloat = 5
     learning_rate: PositiveFloat | None = None  # type: ignore[assignment]
-    """The peak learning rate. By default 2e-4 for lora, and 3e-5 for full."""
+    """The peak learning rate. By default 2e-4 for an adapter, and 3e-5 for full."""
     schedule: ScheduleName = "inverse-sqrt"
     beta2: Fraction = 0.999
     prompts: Annotated[dict[Direction, Template], BeforeValidator(split_assignments)] = {}

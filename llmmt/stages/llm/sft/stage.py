@@ -71,7 +71,7 @@ def _train(
     names = ["train", "dev"] if prepared.counts["dev_examples"] else ["train"]
     splits = [Examples.open(draft.work / "examples" / name, folder.tokenizer) for name in names]
     mean, longest = float(splits[0].lengths.mean()), max(int(s.lengths.max()) for s in splits)
-    lora = job.lora() if job.method == "lora" else None
+    lora = job.lora()
     shape, hardware = size_of(folder, lora), Hardware.at_hand(group)
     work = Workload(min(job.batch_size, len(splits[0])), math.ceil(TOKEN_SLACK * mean), longest)
     plan = Planner(shape, work, hardware, job).choose()
