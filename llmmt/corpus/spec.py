@@ -1,19 +1,22 @@
 """A corpus as settings: its files and reading options, for commands, recipes and suites."""
 
 import codecs
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from llmmt.corpus.in_memory import as_corpus_files, as_text_file, as_text_files, is_collection
 from llmmt.corpus.languages import Langs, LangsField
 from llmmt.corpus.pairs import Corpus
 from llmmt.corpus.readers.blocks import Quotes
 from llmmt.corpus.sets.catalogue import catalogue
 from llmmt.corpus.sets.download import address
 from llmmt.corpus.sets.store import is_stored
+from llmmt.corpus.shared_options import with_shared_options
 from llmmt.corpus.sources import is_on_hub, locate, named_set
-from llmmt.runtime.settings import Role, Settings, as_list, split_commas
+from llmmt.runtime.settings import Accepts, Role, Settings, split_commas
 
 
 def _known_encoding(name: str) -> str:
@@ -40,20 +43,44 @@ def _delimiter(text: str) -> str:
     return "\t" if text in ("tab", "\\t") else text
 
 
-CorpusFiles = Annotated[list[Path], Field(min_length=1, max_length=2), BeforeValidator(as_list)]
+def _one_file(value: Any) -> Any:
+    files = as_corpus_files(value)
+    return files[0] if isinstance(files, list) and len(files) == 1 else value
+
+
+CORPUS_TYPES = (
+    "StrPath | Sequence[StrPath] | Iterable[Sequence[str]] | Iterable[Mapping[str, Any]] | Dataset"
+)
+CorpusFiles = Annotated[
+    list[Path],
+    Field(min_length=1, max_length=2),
+    BeforeValidator(as_corpus_files),
+    Accepts(CORPUS_TYPES),
+]
+"""One file with both sides, or two aligned files. From Python also pairs, dicts or a data set."""
+CorpusFile = Annotated[Path, BeforeValidator(_one_file), Accepts(CORPUS_TYPES)]
+"""One file with both sides. From Python also pairs, dicts or a data set."""
+_TEXT_TYPES = "StrPath | Iterable[str]"
+TextFile = Annotated[Path, BeforeValidator(as_text_file), Accepts(_TEXT_TYPES)]
+"""A file of one sentence a line. From Python also a list of strings."""
+TextFiles = Annotated[
+    list[Path],
+    BeforeValidator(as_text_files),
+    Accepts(f"{_TEXT_TYPES} | Iterable[{_TEXT_TYPES}] | Mapping[str, Iterable[str]]"),
+]
+"""One `TextFile` or several. From Python also a mapping of names to lists of strings."""
 Columns = Annotated[tuple[int | str, int | str] | None, BeforeValidator(_two_columns)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 
 
-class CorpusOptions(Settings, title="Reading the corpus"):
-    """A corpus, and what its files may leave in doubt."""
+class ReadingSettings(Settings, title="Reading corpora"):
+    """What a corpus's files may leave in doubt. They apply to every corpus of a command."""
 
-    corpus: Annotated[CorpusFiles, Role.POSITIONAL]
-    """One file with both sides, two aligned files with the source first, or a public set's name."""
     columns: Columns = None
-    """The source's and the target's column, by number from 1 or by title, as in 2,3."""
+    """The source's and the target's column or key: numbers from 1, titles or dotted paths, as in
+    2,3 or src,refs.A."""
     encoding: Encoding = "utf-8"
-    """The text encoding of the corpus, such as utf-16 or cp932 (Shift_JIS)."""
+    """The text encoding, such as utf-16 or cp932 (Shift_JIS)."""
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     """What separates a table's cells, if the file leaves that in doubt."""
     quotes: Quotes | None = None
@@ -61,14 +88,34 @@ class CorpusOptions(Settings, title="Reading the corpus"):
     sheet: str | None = None
     """The sheet of a workbook, if several could be meant."""
 
+    def open_other(self, other: "Sequence[Path] | CorpusOptions", langs: Langs) -> Corpus:
+        """A dev, test or other corpus, read with its own options and those of these that fit."""
+        spec = other if isinstance(other, CorpusOptions) else CorpusOptions(corpus=list(other))
+        corpus, own = spec.open(langs), spec.model_fields_set
+        shared = {name: x for name, x in changed_options(self).items() if name not in own}
+        if not shared or named_set(spec.corpus):
+            return corpus
+        main = self.open_corpus() if isinstance(self, CorpusInput) else None
+        return with_shared_options(corpus, shared, main)
+
+
+def changed_options(reader: ReadingSettings | Corpus) -> dict[str, Any]:
+    """The reading options of `reader` that differ from their defaults."""
+    fields = ReadingSettings.model_fields.items()
+    return {n: getattr(reader, n) for n, field in fields if getattr(reader, n) != field.default}
+
+
+class CorpusOptions(ReadingSettings):
+    """A corpus, and how to read it."""
+
+    corpus: Annotated[CorpusFiles, Role.POSITIONAL]
+    """One file with both sides, two aligned files with the source first, a public set's name, or
+    hf:NAME:CONFIG:SPLIT."""
+
     def open(self, langs: Langs) -> Corpus:
         """The corpus as real files. A public set is downloaded if need be."""
-
         files, is_public = locate(self.corpus, langs)
-        if is_public:
-            return Corpus(files, langs)
-        options = self.columns, self.encoding, self.delimiter, self.quotes, self.sheet
-        return Corpus(files, langs, *options)
+        return Corpus(files, langs, **({} if is_public else changed_options(self)))
 
 
 class CorpusInput(CorpusOptions):
@@ -97,7 +144,8 @@ class CorpusSpec(CorpusOptions):
     @model_validator(mode="before")
     @classmethod
     def _from_shorthand(cls, value: Any) -> Any:
-        return {"corpus": value} if isinstance(value, str | Path | list | tuple) else value
+        is_shorthand = isinstance(value, str | Path) or is_collection(value)
+        return {"corpus": value} if is_shorthand and not isinstance(value, Settings) else value
 
     def __str__(self) -> str:
         return " and ".join(map(str, self.corpus))

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from llmmt.corpus.own_files import is_own
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import require_file
 
@@ -80,6 +81,8 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_text(path: Path, encoding: str, errors: str = "strict") -> Iterator[IO[str]]:
-    """A stream whose lines end only at LF."""
+    """A stream whose lines end only at LF. What llmmt wrote is UTF-8, whatever `encoding` says."""
+    if encoding != "utf-8" and is_own(path):
+        encoding = "utf-8"
     with open_bytes(path) as stream:
         yield io.TextIOWrapper(stream, encoding, errors, newline="\n")

@@ -9,15 +9,16 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
+from llmmt.corpus.in_memory import are_file_names
 from llmmt.corpus.languages import Langs, LangsField
 from llmmt.corpus.pairs import Corpus, Pair, write_pairs
 from llmmt.corpus.sources import named_set
-from llmmt.corpus.spec import CorpusSpec
+from llmmt.corpus.spec import CORPUS_TYPES, CorpusSpec, ReadingSettings
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.progress import progress, say
-from llmmt.runtime.settings import Role, Settings, stage
+from llmmt.runtime.settings import Accepts, Role, stage
 
 
 class Part(CorpusSpec):
@@ -36,7 +37,26 @@ def _from_json(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) and value.startswith("{") else value
 
 
+def _one_or_several(value: Any) -> Any:
+    """A list holds several corpora, unless its items are pairs of sentences or records."""
+    if isinstance(value, Iterator | set):
+        value = list(value)
+    if not isinstance(value, list | tuple):
+        return [value]
+    first = value[0] if value else None
+    is_record = isinstance(first, dict) and "corpus" not in first
+    is_pair = isinstance(first, list | tuple) and all(isinstance(side, str) for side in first)
+    return [value] if is_record or (is_pair and not are_file_names(first or ())) else value
+
+
 PartField = Annotated[Part, BeforeValidator(_from_json)]
+Parts = Annotated[
+    list[PartField],
+    BeforeValidator(_one_or_several),
+    Accepts(f"{CORPUS_TYPES} | Sequence[{CORPUS_TYPES} | Mapping[str, Any]]"),
+    Role.INPUT,
+]
+"""One corpus or several, each as `Part` takes it or as JSON of that."""
 
 
 def part_inputs(opened: Iterable[tuple[Part, Corpus]]) -> dict[str, tuple[Path, ...]]:
@@ -48,13 +68,8 @@ def part_inputs(opened: Iterable[tuple[Part, Corpus]]) -> dict[str, tuple[Path, 
     return inputs
 
 
-class GatherSettings(Settings):
-    parts: Annotated[
-        list[PartField],
-        Field(min_length=1),
-        Role.POSITIONAL,
-        Role.INPUT,
-    ]
+class GatherSettings(ReadingSettings):
+    parts: Annotated[Parts, Field(min_length=1), Role.POSITIONAL]
     """Files, sets' names, or JSON such as '{"corpus": "kftt-train", "sample": 10000}'."""
     seed: int = 0
     """The seed of the samples."""
@@ -69,7 +84,7 @@ class GatherJob(GatherSettings, OutputJob):
     """The source and the target language, as in en-ja."""
 
     def corpora(self) -> list[Corpus]:
-        return [part.open(part.direction(self.langs)) for part in self.parts]
+        return [self.open_other(part, part.direction(self.langs)) for part in self.parts]
 
     def output(self) -> Output:
         inputs = part_inputs(zip(self.parts, self.corpora(), strict=True))

@@ -1,0 +1,51 @@
+"""Applying a command's reading options to its other corpora, such as a dev or a test set.
+
+Those may be saved like the main corpus or as plain files, so each takes the options that fit it.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from llmmt.corpus.lines import text_blocks
+from llmmt.corpus.own_files import is_own
+from llmmt.corpus.pairs import Corpus
+from llmmt.runtime.errors import LlmmtError
+
+
+def with_shared_options(corpus: Corpus, shared: dict[str, Any], main: Corpus | None) -> Corpus:
+    """`corpus` with as many of the `shared` options as it can be read with."""
+    shared = dict(shared)
+    if "encoding" in shared and all(map(_is_utf8, corpus.files)):
+        del shared["encoding"]
+    if "columns" in shared and isinstance(shared["columns"][0], int):
+        unnumbered = replace(corpus, **shared | {"columns": None})
+        if is_own(corpus.files[0]) or _has_another_layout(unnumbered, main):
+            del shared["columns"]
+    dialect = ("delimiter", "quotes", "sheet")
+    choices = [
+        replace(corpus, **{name: value for name, value in shared.items() if name not in dropped})
+        for dropped in [(), dialect, ("columns",), ("columns", *dialect), shared]
+    ]
+    choices = list(dict.fromkeys(choices))
+    return next(filter(_is_readable, choices), choices[0]) if len(choices) > 1 else choices[0]
+
+
+def _has_another_layout(corpus: Corpus, main: Corpus | None) -> bool:
+    """Whether the main corpus cannot do without its column numbers, and this one can."""
+    return bool(main and not _is_readable(replace(main, columns=None)) and _is_readable(corpus))
+
+
+def _is_readable(corpus: Corpus) -> bool:
+    try:
+        return bool(corpus.sample())
+    except LlmmtError:
+        return False
+
+
+def _is_utf8(file: Path) -> bool:
+    """Text in another encoding is all but never valid UTF-8, except ISO-2022 with its escapes."""
+    try:
+        return not any("\x1b" in block for block in text_blocks(file, "utf-8"))
+    except LlmmtError:
+        return False
