@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_digest
 
 from llmmt.corpus.identify import LanguageCheck
-from llmmt.corpus.languages import Langs, bare_code
+from llmmt.corpus.languages import Langs
 from llmmt.corpus.overlap import comparable
 from llmmt.corpus.pairs import Corpus
+from llmmt.corpus.scripts import is_dense
 from llmmt.runtime.iteration import batched
 from llmmt.runtime.progress import progress
 
@@ -25,7 +26,6 @@ _MOST_WORKERS = 12  # one reader feeds no more
 _DIGEST_SHARES = 16
 _MOST_RATIO = 4
 _LENGTH_SLACK = 10  # added to both lengths, as short phrases vary most
-_DENSE_SCRIPTS = ("ja", "zh", "ko")
 
 
 def judge(corpus: Corpus, rules: Sequence[Rule], work: Path) -> NDArray[np.uint8]:
@@ -95,7 +95,7 @@ def _tests(langs: Langs) -> dict[Rule, Callable[[str, str], bool]]:
 
 def _measure(code: str) -> Callable[[str], int]:
     """A character of Japanese says about as much as three letters, and is three bytes."""
-    return (lambda text: len(text.encode())) if bare_code(code) in _DENSE_SCRIPTS else len
+    return (lambda text: len(text.encode())) if is_dense(code) else len
 
 
 def _repeats(digests: NDArray[np.uint64]) -> Iterator[NDArray[np.intp]]:

@@ -1,16 +1,20 @@
-"""Whether text is plainly in another language than it should be."""
+"""Language identification: whether text is clearly in another language than it should be."""
 
 import re
 from collections.abc import Sequence
 
 import pycld2
 
-from llmmt.corpus.languages import Langs, bare_code, looks_swapped, own_script
+from llmmt.corpus.languages import Langs, bare_code
+from llmmt.corpus.scripts import is_simplified_chinese, letters, own_script
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.language_codes import guess_tag
 
+SAMPLE_LINES = 500
+_SAMPLE_CHARS = 500
 _KANA = re.compile("[\u3041-\u30fa]")
 _WORD = re.compile(r"[^\W\d_]{2,}")
-_CLD2_SPELLINGS = {"he": "iw", "jv": "jw", "nb": "no", "fil": "tl"}
+_CLD2_SPELLINGS = {"he": "iw", "jv": "jw", "nb": "no", "fil": "tl", "twi": "ak"}
 _CLD2_CODES = {code for name, code in pycld2.LANGUAGES if name in pycld2.DETECTED_LANGUAGES}
 # CLD2 takes romanised names for rare languages, so only the web's common ones count as found.
 _COMMON = "ar bg cs de el en es fa fi fr hi hu it iw ja ko nl pl pt ro ru sv th tr uk vi zh"
@@ -20,7 +24,11 @@ _LEAST_CHINESE_CHARS = 15
 
 
 def _cld2_code(code: str) -> str:
-    return _CLD2_SPELLINGS.get(bare_code(code), bare_code(code))
+    """CLD2's name for the language. It knows no regions, and one script: `zh-Hant`."""
+    language = bare_code(code)
+    if language == "zh" and guess_tag(code).script == "hant":
+        return "zh-Hant"
+    return _CLD2_SPELLINGS.get(language, language)
 
 
 def _detect(text: str, hint: str | None = None) -> list[str]:
@@ -28,23 +36,21 @@ def _detect(text: str, hint: str | None = None) -> list[str]:
     if not text.isprintable():  # CLD2 refuses control characters
         text = "".join(char if char.isprintable() else " " for char in text)
     reliable, _, found = pycld2.detect(text, isPlainText=True, hintLanguage=hint)
-    shares = found if reliable else ()
-    return [code.partition("-")[0] for _, code, share, _ in shares if share >= _LEAST_SHARE]
-
-
-def detected_as_swapped(langs: Langs, source_text: str, target_text: str) -> bool:
-    """Whether each side is in the other's language. It tells apart those that share a script."""
-    found = _detect(target_text)[:1] + _detect(source_text)[:1]
-    return found == list(map(_cld2_code, langs))
+    return [code for _, code, share, _ in (found if reliable else ()) if share >= _LEAST_SHARE]
 
 
 class LanguageCheck:
-    """Gives a sentence the benefit of the doubt: names, numbers and short phrases pass."""
+    """Tests sentences for the language `code`. Names, numbers and short phrases pass."""
 
     def __init__(self, code: str, *others: str) -> None:
         self._code = _cld2_code(code)
         self._script = own_script(code)
-        self._rivals = {*_COMMON.split(), *map(_cld2_code, others)}
+        self._own = {"zh", "zh-Hant"} if bare_code(code) == "zh" else {self._code}
+        self._rivals = {*_COMMON.split(), "zh-Hant", *map(_cld2_code, others)}
+        # CLD2 knows each language in its usual script only, so romanised Hindi would be English.
+        tag = guess_tag(code)
+        is_usual = tag.usual_script in (guess_tag(tag.language).usual_script, "hant")
+        self._is_detectable = is_usual and self._code in _CLD2_CODES
 
     def is_foreign(self, text: str) -> bool:
         if self._code == "ja" and _KANA.search(text):
@@ -54,18 +60,20 @@ class LanguageCheck:
                 return True
         elif self._code == "ja" and len(text) < _LEAST_CHINESE_CHARS:
             return False  # a name or a heading in kanji
-        if self._code not in _CLD2_CODES:
+        if not self._is_detectable:
             return False
+        if self._code == "zh-Hant" and is_simplified_chinese(text):
+            return True
         found = _detect(text, hint=self._code)
-        return bool(found) and self._code not in found and found[0] in self._rivals
-
-
-SAMPLE_LINES = 500
-_SAMPLE_CHARS = 500
+        if not found or self._own.intersection(found):
+            return False
+        if found[0] == "ja" and "zh" in self._own:  # CLD2 takes Traditional characters for kanji
+            return bool(_KANA.search(text))
+        return found[0] in self._rivals
 
 
 class UnknownDirection(LlmmtError):
-    """A model is sound, but does not translate the direction that was asked for."""
+    """A model does not translate the direction that was asked for."""
 
 
 def is_swapped(langs: Langs, sources: Sequence[str], targets: Sequence[str]) -> bool:
@@ -73,4 +81,23 @@ def is_swapped(langs: Langs, sources: Sequence[str], targets: Sequence[str]) -> 
     texts = [
         " ".join(x[:_SAMPLE_CHARS] for x in side[:SAMPLE_LINES]) for side in (sources, targets)
     ]
-    return looks_swapped(langs, *texts) or detected_as_swapped(langs, *texts)
+    return _swapped_by_script(langs, *texts) or _swapped_by_cld2(langs, *texts)
+
+
+def _swapped_by_script(langs: Langs, source_text: str, target_text: str) -> bool:
+    """Whether each side is mostly in the other's script. Never so if they share a script."""
+    source_letters, target_letters = map(letters, langs)
+    if not source_letters or not target_letters:
+        return False
+
+    def leaning(text: str) -> int:
+        return len(source_letters.findall(text)) - len(target_letters.findall(text))
+
+    return leaning(source_text) < 0 < leaning(target_text)
+
+
+def _swapped_by_cld2(langs: Langs, source_text: str, target_text: str) -> bool:
+    """This tells apart languages that share a script, but not two regions of one language."""
+    source, target = map(_cld2_code, langs)
+    found = _detect(target_text)[:1] + _detect(source_text)[:1]
+    return source != target and found == [source, target]
