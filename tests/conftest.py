@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 # Tiny models gain nothing from threads, and lose a great deal when a core is busy.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -14,6 +15,22 @@ from tests.helpers import save_rinna_tokenizer, save_tiny_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+TESTS = Path(__file__).parent
+
+
+def pytest_addoption(parser):
+    parser.addoption("--on-cpu", action="store_true", help="run tests/gpu on the CPU")
+
+
+def pytest_configure(config):
+    """Only a run of nothing but tests/gpu may see a GPU. The other tests expect the CPU's fp32."""
+    paths = [(config.invocation_params.dir / word).resolve() for word in config.args]
+    only_gpu_tests = all(path.is_relative_to((TESTS / "gpu").resolve()) for path in paths)
+    if config.getoption("on_cpu") or not only_gpu_tests:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        folders = [str(TESTS / "cpu_only"), os.environ.get("PYTHONPATH")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
 
 
 @pytest.fixture(autouse=True)

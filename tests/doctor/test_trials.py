@@ -1,0 +1,95 @@
+"""The checks at the start of a job, with faults planted where a GPU's kernels would be."""
+
+import math
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from llmmt.decode.causal import kv_cache
+from llmmt.decode.causal.engine import CausalEngine
+from llmmt.decode.causal.trial import try_engine
+from llmmt.metrics.comet.folder import CometFolder
+from llmmt.metrics.comet.trial import load_checked_comet
+from llmmt.models.encoders import bert, trial
+from llmmt.models.encoders.folder import EncoderFolder
+from llmmt.models.folders import ModelFolder
+from llmmt.models.loading import load_causal_lm
+from llmmt.stages.doctor import random_models
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(params=[torch.float32, torch.bfloat16])
+def model(request, tmp_path, texts):
+    folder = random_models.save_causal_lm(tmp_path, texts, random_models.LLAMA)
+    return load_causal_lm(ModelFolder(str(folder)), request.param, CPU)
+
+
+def sound(step):
+    return make_fx(lambda: step())()
+
+
+def stale(step):
+    """A graph that does not see its new inputs."""
+    logits = step().clone()
+    return lambda: logits
+
+
+def refused(step):
+    raise RuntimeError("CUDA error: operation not permitted when stream is capturing\nAdvice")
+
+
+@pytest.mark.parametrize(
+    ("recorder", "logged"),
+    [(sound, "graphs on"), (stale, "logits are off by"), (refused, "is capturing)")],
+)
+def test_cuda_graphs_stay_on_only_if_they_replay_rightly(model, monkeypatch, recorder, logged):
+    monkeypatch.setattr(CausalEngine, "recorder", lambda self: recorder)
+    path = try_engine(model)
+    assert (path.engine, path.cuda_graphs) == (True, recorder is sound)
+    assert logged in str(path)
+
+
+def test_attention_that_ignores_its_mask_turns_the_engine_off(model, monkeypatch):
+    assert try_engine(model).engine
+    attend = kv_cache.scaled_dot_product_attention
+    monkeypatch.setattr(
+        kv_cache, "scaled_dot_product_attention", lambda q, k, v, *_, **__: attend(q, k, v)
+    )
+    assert "continuous batching off, CUDA graphs off" in str(try_engine(model))
+
+
+def test_a_diverged_model_is_left_for_the_engine_to_report(model):
+    model.get_input_embeddings().weight.data[:] = math.nan
+    assert try_engine(model).engine
+
+
+def overflows(values):
+    return values * math.inf
+
+
+def crashes(values):
+    raise RuntimeError("CUDA error: no kernel image is available")
+
+
+@pytest.mark.parametrize("fault", [None, overflows, crashes, lambda values: values.roll(1, -1)])
+def test_encoders_keep_fp16_only_if_it_agrees_with_fp32(
+    encoder, texts, tmp_path, monkeypatch, capsys, fault
+):
+    def linear(inputs, *rest, plain=bert.linear):
+        outputs = plain(inputs, *rest)
+        return fault(outputs) if fault and outputs.dtype == torch.float16 else outputs
+
+    def vectors(precision):
+        folder = EncoderFolder(str(encoder), "mean")
+        return trial.load_checked_encoder(folder, precision, CPU).encode(texts[:4]).vectors
+
+    exact = vectors("fp32")
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(bert, "linear", linear)
+    monkeypatch.setattr(trial, "encoder_dtype", lambda precision, device: torch.float16)
+    assert torch.equal(vectors("auto"), exact) == bool(fault)
+    comet = CometFolder(str(random_models.save_comet(tmp_path, encoder)))
+    assert load_checked_comet(comet, "auto", CPU)[1] == (torch.float32 if fault else torch.float16)
+    assert capsys.readouterr().err.count("fp16 off" if fault else "fp16 on") == 2
