@@ -76,7 +76,7 @@ def test_an_edited_file_is_replaced_only_when_asked(corpus_file, tmp_path):
 
 
 def test_a_newer_format_is_refused(pack, tmp_path):
-    record = pack().model_copy(update={"format": 2})
+    record = pack().model_copy(update={"format": 3})
     record.write(tmp_path / "rows/manifest.json")
     with pytest.raises(LlmmtError, match="newer llmmt"):
         pack()
