@@ -58,6 +58,10 @@ class Corpora:
             label = "train" if number == 1 else f"train-{number}"
             if item.sample:
                 item = self._made(item, self.gathered([item], langs_of(item), f"{label}.sample"))
+            for stage, settings in self.system.prepare.items():
+                if settings is not None:
+                    name, fields = f"data/{label}.{stage}.tsv", settings | fields_of(item)
+                    item = self._made(item, self.steps.add(stage, name, self.name, **fields))
             if self.system.filter:
                 name, fields = f"data/{label}.filtered.tsv", fields_of(item)
                 out = self.steps.add("filter", name, self.name, self.system.filter, **fields)

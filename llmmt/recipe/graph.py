@@ -5,7 +5,7 @@ from pathlib import Path
 
 from llmmt.recipe.corpora import Corpora
 from llmmt.recipe.schema import Item, Recipe
-from llmmt.recipe.steps import TRAINING, RecipeSteps, earlier_jobs
+from llmmt.recipe.steps import RecipeSteps, earlier_jobs
 from llmmt.recipe.wiring import Wiring
 from llmmt.stages.evaluate.stage import EvaluateJob
 
@@ -51,7 +51,7 @@ def _graph(recipe: Recipe, root: Path, steps: RecipeSteps) -> Graph:
                 systems[key] = {"path": path, "translate": system.translate}
         data += corpora.used
         texts += [root / file for file in system.data.replay + system.data.mono_dev]
-    shown = [step.out for step in steps if step.stage_name in ("filter", "exclude", *TRAINING)]
+    shown = [step.out for step in steps if step.trains or step.stage_name in ("filter", "exclude")]
     fields = {"suite": suite, "system": systems, "baseline": recipe.baseline, "manifests": shown}
     fields |= {"out": steps.folder / "report", "overwrite": steps.overwrite}
     evaluation = EvaluateJob.parse(recipe.evaluate.model_dump(exclude_unset=True) | fields)

@@ -5,7 +5,7 @@ from llmmt.models.folders import ModelFolder
 from llmmt.recipe.corpora import langs_of
 from llmmt.recipe.graph import Graph
 from llmmt.recipe.schema import Item, Recipe
-from llmmt.recipe.steps import TRAINING, RecipeStep
+from llmmt.recipe.steps import RecipeStep
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import require_file
 from llmmt.runtime.hub import fetch
@@ -67,7 +67,7 @@ def _check_corpus(item: Item, is_test: bool) -> None:
 def _refuse_changed_settings(step: RecipeStep) -> None:
     """The stage would refuse too, but only after the steps before it."""
     record = manifest_of(step.out)
-    if step.stage_name in TRAINING and not step.job.overwrite and record.exists():
+    if step.trains and not step.job.overwrite and record.exists():
         earlier = Manifest.read(record)
         if changes := setting_changes(step.job, earlier, inputs=earlier.inputs):
             raise LlmmtError(

@@ -13,15 +13,16 @@ from llmmt.recipe.graph import Graph, build_graph
 from llmmt.recipe.preflight import check_before_running
 from llmmt.recipe.reading import read_recipe
 from llmmt.recipe.schema import Recipe
-from llmmt.recipe.steps import TRAINING, RecipeStep
+from llmmt.recipe.steps import RecipeStep
 from llmmt.report.terminal import PrintableEvaluation
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.launch import deepspeed_launcher, run_launched
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.progress import say
 from llmmt.runtime.ranks import Ranks
-from llmmt.runtime.settings import Role, Settings, as_list, stage
+from llmmt.runtime.settings import Accepts, Role, Settings, as_list, stage
 from llmmt.stages.evaluate.stage import evaluate
+from llmmt.stages.table import STAGES
 
 
 def _as_assignments(value: Any) -> Any:
@@ -30,10 +31,15 @@ def _as_assignments(value: Any) -> Any:
     return as_list(value)
 
 
+Overrides = Annotated[
+    list[str], BeforeValidator(_as_assignments), Accepts("str | Mapping[str, Any]")
+]
+
+
 class RunJob(Settings):
     recipe: Annotated[str, BeforeValidator(str), Role.POSITIONAL]
     """A YAML file, or a shipped recipe's name, such as demo."""
-    overrides: Annotated[list[str], BeforeValidator(_as_assignments), Role.POSITIONAL] = []
+    overrides: Annotated[Overrides, Role.POSITIONAL] = []
     """Changes to it, as in sft.epochs=3 systems.mono=false."""
     out: Path
     """The run's folder."""
@@ -90,7 +96,7 @@ def run(job: RunJob) -> Outcome | DryRun:
 
 def _do(step: RecipeStep, recipe: Recipe, folder: Path) -> Manifest:
     launcher = recipe.launcher or (deepspeed_launcher(recipe.gpus) if recipe.gpus > 1 else None)
-    if launcher and step.stage_name in ("filter", *TRAINING):
+    if launcher and STAGES[step.stage_name].distributed:
         folder.mkdir(parents=True, exist_ok=True)
         return Manifest(**run_launched(launcher, step.stage_name, step.job, folder))
     manifest = step.stage.run(step.job)

@@ -15,6 +15,8 @@ from pydantic import (
 from llmmt.corpus.languages import Directions, LangsField
 from llmmt.corpus.overlap import OverlapPolicy
 from llmmt.models.folders import ModelName
+from llmmt.runtime.errors import suggestion
+from llmmt.runtime.outputs import OutputJob
 from llmmt.runtime.settings import Settings, as_list, split_commas
 from llmmt.stages.data.filter import FilterSettings
 from llmmt.stages.data.gather import Part
@@ -27,6 +29,7 @@ from llmmt.stages.llm.sft.settings import Direction, SftSettings
 from llmmt.stages.nmt.pretrain import NmtPretrainSettings
 from llmmt.stages.nmt.train import NmtTrainSettings
 from llmmt.stages.nmt.vocabulary import NmtVocabularySettings
+from llmmt.stages.table import STAGES
 from llmmt.stages.translate.stage import TranslateSettings
 
 KEPT = "kept"
@@ -57,6 +60,25 @@ def _one_or_several(value: Any) -> Any:
 
 
 Items = Annotated[list[Item], BeforeValidator(_one_or_several)]
+
+
+def _stages_that_take(field: str) -> BeforeValidator:
+    """Checks the keys of a mapping from stages' names to their settings."""
+
+    def check(value: Any) -> Any:
+        for name in value if isinstance(value, dict) else ():
+            if name not in STAGES:
+                raise ValueError(f"there is no stage {name!r}. {suggestion(name, STAGES)}")
+            job_type = STAGES[name].load().job_type
+            if not issubclass(job_type, OutputJob) or field not in job_type.model_fields:
+                raise ValueError(f"{name} does not make an output from a {field}")
+        return {} if value is None else value
+
+    return BeforeValidator(check)
+
+
+StageSettings = dict[str, dict[str, Any] | None]
+"""Stages by their names in the table, each with its settings. null leaves one out."""
 
 
 class Data(Settings):
@@ -103,6 +125,10 @@ class System(Settings):
     nmt_vocabulary: NmtVocabularySettings = NmtVocabularySettings()
     nmt_pretrain: NmtPretrainSettings | None = None
     nmt_train: NmtTrainSettings = NmtTrainSettings()
+    prepare: Annotated[StageSettings, _stages_that_take("corpus")] = {}
+    """Any stages from pairs to pairs, run in order on each training corpus before the filter."""
+    finish: Annotated[StageSettings, _stages_that_take("model")] = {}
+    """Any stages from a model to a model, run in order on the result, as in export: {}."""
     translate: TranslateSettings | None = None
     """Its own way of translating, in place of the one under `evaluate`."""
     seeds: list[NonNegativeInt] = []

@@ -1,23 +1,19 @@
-"""The steps of a run: each a stage, a job and a place. Equal jobs are one step."""
+"""The steps of a run: each a stage, a job and an output path. Equal jobs are one step."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import llmmt
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import MANIFEST, Manifest
 from llmmt.runtime.outputs import OutputJob
-from llmmt.runtime.settings import Settings, Stage
-
-TRAINING = ("pretrain", "sft", "nmt_pretrain", "nmt_train")
-# They say how the hardware is used. Two systems that differ only there still share the step.
-_NOT_IDENTITY = {
-    "out", "overwrite", "micro_batch", "recompute", "offload", "compile", "deepspeed",
-    "save_every", "save_minutes", "shard_size",
-}  # fmt: skip
+from llmmt.runtime.settings import Role, Settings, Stage
+from llmmt.stages.table import COMMANDS, STAGES
+from llmmt.train.settings import TrainSettings
 
 
 @dataclass(frozen=True)
@@ -28,11 +24,15 @@ class RecipeStep:
 
     @property
     def stage(self) -> Stage[Any, Manifest]:
-        return getattr(llmmt, self.stage_name)
+        return STAGES[self.stage_name].load()
 
     @property
     def out(self) -> Path:
         return self.job.out
+
+    @property
+    def trains(self) -> bool:
+        return isinstance(self.job, TrainSettings)
 
 
 @dataclass
@@ -41,37 +41,46 @@ class RecipeSteps:
 
     folder: Path
     overwrite: bool
-    made: Mapping[str, Path]
-    """Where earlier runs left these jobs. Each keeps its place, whatever systems come and go."""
+    made: Mapping[Path, str]
+    """The outputs of earlier runs, with their jobs' identities. Each keeps its path, whatever
+    systems come and go."""
     surveying: bool = False
-    """Give new jobs no real place, so that nothing which follows them is taken for an old job."""
-    by_identity: dict[str, RecipeStep] = field(default_factory=dict)
+    """Give new jobs no real path, so that no step after them is mistaken for an old job."""
+    _steps: dict[Path, RecipeStep] = field(default_factory=dict)
+    _paths: dict[str, Path] = field(default_factory=dict)
+    """By identity."""
 
     def __iter__(self) -> Iterator[RecipeStep]:
-        return iter(self.by_identity.values())
+        return iter(self._steps.values())
 
     def add(
         self, stage: str, name: str, owner: str, section: Settings | None = None, /, **fields: Any
     ) -> Path:
-        """This job's output: at `name` or, if that is another job's, at `name.owner`."""
+        """Return this job's output: at `name` or, if that is another job's, at `name.owner`."""
         settings = section.model_dump(exclude_unset=True) if section else {}
         given = {key: value for key, value in fields.items() if value is not None}
         wanted = self.folder / name
-        job = getattr(llmmt, stage).job_type.parse(settings | given | {"out": wanted})
-        identity = _identity(job.model_dump(mode="json"), self.folder)
-        if identity not in self.by_identity:
-            out = self.made.get(identity) or self._free_place(wanted, owner)
-            job = job.model_copy(update={"out": out, "overwrite": self.overwrite})
-            self.by_identity[identity] = RecipeStep(stage, job)
-        return self.by_identity[identity].out
+        job = STAGES[stage].load().job_type.parse(settings | given | {"out": wanted})
+        key = identity(stage, job, self.folder)
+        earlier = [path for path, made_by in self.made.items() if made_by == key]
+        if wanted in earlier:  # if a job was done twice, each system keeps its own output
+            out = wanted
+        else:
+            out = self._paths.get(key) or next(iter(earlier), None) or self._free(wanted, owner)
+        self._paths.setdefault(key, out)
+        if out in self._steps:
+            job = _with_intervals_of(job, self._steps[out].job)
+        job = job.model_copy(update={"out": out, "overwrite": self.overwrite})
+        self._steps[out] = RecipeStep(stage, job)
+        return out
 
-    def still_wanted(self) -> dict[str, Path]:
-        return {key: place for key, place in self.made.items() if key in self.by_identity}
+    def still_wanted(self) -> dict[Path, str]:
+        return {path: key for path, key in self.made.items() if path in self._steps}
 
-    def _free_place(self, wanted: Path, owner: str) -> Path:
+    def _free(self, wanted: Path, owner: str) -> Path:
         if self.surveying:
-            return self.folder / "unplaced" / str(len(self.by_identity))
-        taken = {*self.made.values(), *(step.out for step in self)}
+            return self.folder / "unplaced" / str(len(self._steps))
+        taken = {*self.made, *self._steps}
         suffix = wanted.suffix if wanted.suffix in (".tsv", ".txt") else ""
         stem = wanted.name.removesuffix(suffix)
         names = [
@@ -82,23 +91,37 @@ class RecipeSteps:
         return next(p for name in names if (p := wanted.with_name(name + suffix)) not in taken)
 
 
-def _identity(settings: Mapping[str, Any], folder: Path) -> str:
-    """No two stages have the same settings. Paths in `folder` are relative, so that it can move."""
-    kept = {key: value for key, value in settings.items() if key not in _NOT_IDENTITY}
-    return json.dumps(kept, sort_keys=True).replace(json.dumps(f"{folder}/")[:-1], '"./')
+def identity(stage: str, job: Settings, folder: Path) -> str:
+    """What makes two jobs the same step: the settings that would make an output stale.
+
+    Inputs count by path here, as they may not exist yet. Paths in `folder` are relative, so that
+    the folder can move.
+    """
+    settings = job.model_dump(mode="json", exclude=set(job.fields_marked(Role.INCIDENTAL)))
+    text = json.dumps([stage, settings], sort_keys=True)
+    return text.replace(json.dumps(f"{folder}/")[:-1], '"./')
 
 
-def earlier_jobs(folder: Path) -> dict[str, Path]:
-    """Each job that has an output or a draft in a run's folder, and its place."""
+def _with_intervals_of(other: OutputJob, job: OutputJob) -> OutputJob:
+    """A shared step keeps its first system's settings, but saves and evaluates for every system."""
+    names = [name for name in job.fields_marked(Role.INCIDENTAL) if name.endswith("_every")]
+    intervals = {n: math.gcd(getattr(job, n) or 0, getattr(other, n) or 0) for n in names}
+    return job.model_copy(update={name: every for name, every in intervals.items() if every})
+
+
+def earlier_jobs(folder: Path) -> dict[Path, str]:
+    """The path and the identity of each job that has an output or a draft in a run's folder."""
     records = [*folder.glob(f"*/*/{MANIFEST}"), *folder.glob(f"*/*.{MANIFEST}")]
     jobs: dict[Path, str] = {}
     for record in sorted(records, key=lambda path: path.stat().st_mtime_ns):  # the newest counts
-        try:
-            settings = Manifest.read(record).settings
-        except LlmmtError:
-            continue  # the step that wants this place will say so
-        named = str(record).removesuffix(MANIFEST)[:-1]
-        place = Path(named.removesuffix(".partial"))
-        jobs.pop(place, None)
-        jobs[place] = _identity(settings, Path(settings.get("out", "")).parent.parent)
-    return {identity: place for place, identity in jobs.items()}
+        # A damaged manifest is reported by the step that wants its path.
+        with suppress(LlmmtError, KeyError):
+            manifest = Manifest.read(record)
+            entry = COMMANDS[manifest.stage]
+            # Parsed again, so that settings added since it was written get their defaults.
+            job_type = entry.load().job_type
+            known = manifest.settings.keys() & job_type.model_fields.keys()
+            job = job_type.parse({name: manifest.settings[name] for name in known})
+            path = Path(str(record).removesuffix(MANIFEST)[:-1].removesuffix(".partial"))
+            jobs[path] = identity(entry.name, job, job.out.parent.parent)
+    return jobs

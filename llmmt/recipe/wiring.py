@@ -30,17 +30,28 @@ class Wiring:
 
     def models(self) -> Models:
         """Add this system's steps, and return its results."""
-        return {"llm": self._llm, "transformer": self._transformer, "given": self._given}[
-            self.system.kind
-        ]()
+        kinds = {"llm": self._llm, "transformer": self._transformer, "given": self._given}
+        made = kinds[self.system.kind]()
+        return {langs: self._finished(model, langs) for langs, model in made.items()}
+
+    def _finished(self, model: str, langs: Langs | None) -> str:
+        for stage, settings in self.system.finish.items():
+            if settings is not None:
+                name = f"{stage}/{self.name}{f'.{langs}' if langs else ''}{self._run_suffix}"
+                fields = settings | {"model": model}
+                model = str(self.corpora.steps.add(stage, name, self.name, **fields))
+        return model
+
+    @property
+    def _run_suffix(self) -> str:
+        return f"@{self.seed}" if self.reseeded else ""
 
     def _add(self, stage: str, name: str, key: str, /, **fields: Any) -> Path:
         """A step with the settings of the section `key`."""
         section: Settings = getattr(self.system, key)
         if self.seed is not None and key in self.system.reseed:
             fields["seed"], self.reseeded = self.seed, True
-        suffix = f"@{self.seed}" if self.reseeded else ""
-        return self.corpora.steps.add(stage, name + suffix, self.name, section, **fields)
+        return self.corpora.steps.add(stage, name + self._run_suffix, self.name, section, **fields)
 
     def _given(self) -> Models:
         given = self.system.given

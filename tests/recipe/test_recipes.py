@@ -185,6 +185,8 @@ def test_gpus_starts_training_under_the_launcher(run, tmp_path):
         ("systems.mix.sft.method=ful", "system mix: sft.method"),
         ("systems.mix.pack.layout=en-de", "there is no 'en-de'"),
         ("sft.epochs", "as key=value"),
+        ("finish.exprot={}", "no stage 'exprot'. Did you mean 'export'"),
+        ("prepare.export={}", "export does not make an output from a corpus"),
         ("data.sft=absent.tsv", "absent.tsv: no such file"),
         ("tests.toy=[test.tsv, recipe.yaml]", "test.tsv"),
         ("systems.mix={model: ./no/such/model, scratch: null}", "no such folder"),
@@ -248,3 +250,33 @@ def test_counting_overlap_writes_the_overlapping_pairs(run, pairs, tmp_path):
     results = llmmt.exclude("train.tsv", **job).results
     assert results == {"pairs": 300, "overlapping": 3, "removed": 0}
     assert (tmp_path / "found.tsv").read_text().splitlines() == list(map("\t".join, pairs[297:300]))
+
+
+def test_settings_that_leave_the_result_alone_do_not_split_a_shared_step(run, tmp_path):
+    changes = [
+        "systems.mix.pretrain.snapshot_every=6",
+        "systems.mix-full.pretrain={snapshot_every: 4, eval_every: 7, save_minutes: 5}",
+        "systems.mono=false",
+        "baseline=null",
+    ]
+    steps = steps_of("recipe.yaml", *changes, tmp_path=tmp_path)
+    (job,) = [step.job for step in steps if step.stage_name == "pretrain"]
+    assert (job.snapshot_every, job.eval_every) == (2, 7)
+
+
+def test_a_shared_step_is_found_again_though_settings_were_added_since(run, tmp_path):
+    run("systems.mono=false", "baseline=null")
+    for record in (tmp_path / "out").glob("[pr]*/*/manifest.json"):
+        manifest = json.loads(record.read_text())
+        for name in ("optimizer", "replay_share", "template"):  # as if they did not exist yet
+            manifest["settings"].pop(name, None)
+        record.write_text(json.dumps(manifest))
+    before = written(tmp_path / "out")
+    run("systems.mono=false", "systems.mix=false", "baseline=null")
+    assert written(tmp_path / "out") == before
+
+
+def test_finish_runs_any_stage_on_a_systems_model(run, tmp_path):
+    outcome = run("systems={mono: null, merged: {finish: {export: {}}}}", "pretrain=null")
+    assert (tmp_path / "out/export/merged/model.safetensors").exists()
+    assert {x.difference for x in outcome.results if x.system == "merged"} == {0}

@@ -6,7 +6,6 @@ import pytest
 from markdown_it import MarkdownIt
 
 from llmmt.report.documents import latex
-from llmmt.report.evaluation import Evaluation
 from tests.evaluate.world import World
 from tests.report.conftest import FORMULA, MARKUP, ODD_NAME
 
@@ -43,7 +42,7 @@ def test_thirty_systems_on_one_set_take_a_line_each_with_both_p_values(tmp_path)
 
 def test_the_json_reads_back(paper_sized):
     saved = (paper_sized.out / "report.json").read_bytes()
-    assert Evaluation.model_validate_json(saved) == paper_sized
+    assert type(paper_sized).model_validate_json(saved) == paper_sized
 
 
 def test_csv_keeps_text_as_text_and_numbers_as_numbers(paper_sized):
