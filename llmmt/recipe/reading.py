@@ -13,6 +13,7 @@ from llmmt.runtime.yaml_files import parse_yaml, read_yaml
 
 Tree = dict[str, Any]
 _MOST_SYSTEMS = 1000
+_DROPPED = (False, "no", "off")
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -27,7 +28,7 @@ def read_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
             raise LlmmtError(f"Write the override {override!r} as key=value, as in sft.epochs=3.")
         value = parse_yaml(text, override)
         section, _, entry = key.partition(".")
-        if section == "systems" and value is False and "." not in entry:
+        if section == "systems" and value in _DROPPED and "." not in entry:
             systems = _mapping(tree.get("systems"), "systems")
             if entry not in systems:
                 hint = suggestion(entry, systems)
@@ -101,7 +102,7 @@ def _with_test_langs(tree: Tree) -> Tree:
 def _systems(defaults: Tree, entries: Tree) -> dict[str, System]:
     systems: dict[str, System] = {}
     for entry, changes in entries.items():
-        if changes is False:
+        if changes in _DROPPED:
             continue
         if not isinstance(changes, dict | None):
             raise LlmmtError(f"systems.{entry} must be a mapping of settings, or false to drop it.")

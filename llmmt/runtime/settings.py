@@ -1,15 +1,26 @@
 """Typed settings: declared once, and shared by commands, recipes and the Python API."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from enum import Enum, auto
 from functools import wraps
 from inspect import Parameter, Signature, cleandoc
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Protocol, Self, TypeVar, cast
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
+from llmmt.runtime.disk import reporting_full_disk
 from llmmt.runtime.errors import LlmmtError, suggestion
+from llmmt.runtime.yaml_files import as_written
 
 
 class Role(Enum):
@@ -46,6 +57,18 @@ class Settings(BaseModel):
                 hint = suggestion(str(key), cls.model_fields)
                 raise ValueError(f"unknown setting {key!r}. {hint}")
         return values
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _take_numbers_as_names(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """In YAML, `baseline: 2024` and `sheet: 1.10` are numbers."""
+        try:
+            return validate(value)
+        except ValidationError:
+            if isinstance(value, int | float | list | dict):
+                with suppress(ValidationError):
+                    return validate(as_written(value))
+            raise
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -150,6 +173,8 @@ def stage(job_type: type[Job]) -> Callable[[Callable[[Job], Result]], Stage[Job,
     """Turn a function of one job into a stage, whose signature and help come from the settings."""
 
     def decorate(run: Callable[[Job], Result]) -> Stage[Job, Result]:
+        run = reporting_full_disk()(run)
+
         @wraps(run)
         def call(*positional: Any, **fields: Any) -> Result:
             names = job_type.fields_marked(Role.POSITIONAL)

@@ -14,8 +14,38 @@ MAX_VALUES = 100_000
 """Counted after aliases are expanded."""
 
 
+class _Int(int):
+    text: str
+
+
+class _Float(float):
+    text: str
+
+
+def as_written(value: Any) -> Any:
+    """`value` with its YAML numbers as they were typed, for a setting that takes names."""
+    if isinstance(value, list):
+        return list(map(as_written, value))
+    if isinstance(value, dict):
+        return {key: as_written(inner) for key, inner in value.items()}
+    return value.text if isinstance(value, _Int | _Float) else value
+
+
 class _Loader(yaml.SafeLoader):
-    """Keys stay text (`no` is Norwegian, and `2022` a name), and none may be given twice."""
+    """Keys, dates and `no` (Norwegian) stay text, and no key may be given twice.
+
+    A switch still takes yes, no, on and off, as pydantic reads those words.
+    """
+
+    def construct_number(self, node: yaml.ScalarNode) -> _Int | _Float:
+        is_int = node.tag.endswith(":int")
+        value = self.construct_yaml_int(node) if is_int else self.construct_yaml_float(node)
+        number = _Int(value) if is_int else _Float(value)
+        number.text = node.value
+        return number
+
+    def construct_switch(self, node: yaml.ScalarNode) -> bool | str:
+        return {"true": True, "false": False}.get(node.value.lower(), node.value)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -27,6 +57,12 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
                 key.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
+_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_switch)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
 
 
 def read_yaml(path: Path) -> Any:

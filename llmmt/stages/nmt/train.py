@@ -75,7 +75,7 @@ class NmtTrainJob(NmtTrainSettings, CorpusInput, OutputJob):
         TrainSettings.check(self) if self.pretrained else super().check()
 
     def open_dev(self) -> Corpus | None:
-        return self.model_copy(update={"corpus": self.dev}).open_corpus() if self.dev else None
+        return self.open_other(self.dev, self.langs) if self.dev else None
 
     def output(self) -> Output:
         inputs = {"corpus": list(self.open_corpus().files)}
