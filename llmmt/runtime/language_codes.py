@@ -29,6 +29,8 @@ _MISLEADING = {
 _PLURICENTRIC = {"ar", "de", "en", "es", "fr", "nl", "pt", "sw"}
 _UNASSIGNED = re.compile("q[a-t][a-z]|und|mis|mul|zxx")
 _SHORTEST_VARIANT = 5
+_DIRECTION_SETTINGS = {"langs", "directions", "layout", "prompts", "also", "also_dev"}
+_IN_INPUT_NAME = re.compile(r'(^also |^also_dev |"langs":")([\w-]+)')
 
 
 class Tag(NamedTuple):
@@ -144,12 +146,12 @@ def respell_settings(value: Any, is_direction: bool = False) -> Any:
     return stored_direction(value) if is_direction and isinstance(value, str) else value
 
 
-_DIRECTION_SETTINGS = {"langs", "directions", "layout", "prompts", "also", "also_dev"}
-
-
 def respell_inputs(inputs: Mapping[str, str]) -> dict[str, str]:
-    """Stored fingerprints, whose names may end in a direction, as `also en-de` does."""
-    return {" ".join(map(stored_direction, name.split(" "))): x for name, x in inputs.items()}
+    """Stored fingerprints, whose names may hold a direction: `also en-de`, `{"langs":"en-de"}`."""
+    return {
+        _IN_INPUT_NAME.sub(lambda found: found[1] + stored_direction(found[2]), name): digest
+        for name, digest in inputs.items()
+    }
 
 
 def language_name(code: str) -> str:

@@ -50,11 +50,16 @@ class PublicSet(Settings):
         langs = [text.langs for text in self.texts]
         return [*langs, langs[0].reversed] if self.both_ways else langs
 
+    def serving(self, langs: Langs) -> Langs:
+        """The direction of this set that `langs` asks for: `en-ja`, for `en_us-ja`."""
+        if found := langs.closest(self.directions):
+            return found
+        known = ", ".join(map(str, self.directions))
+        raise LlmmtError(f"{self.name} has no {langs}, only {known}. Check the languages.")
+
     def text(self, langs: Langs) -> Text:
-        if langs not in self.directions:
-            known = " and ".join(map(str, self.directions))
-            raise LlmmtError(f"{self.name} has no {langs}, only {known}. Check the languages.")
-        return self.texts[0 if self.both_ways else self.directions.index(langs)]
+        place = self.directions.index(self.serving(langs))
+        return self.texts[0 if self.both_ways else place]
 
 
 @cache

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -21,7 +22,7 @@ from llmmt.runtime.progress import progress, say
 def stored_files(entry: PublicSet, langs: Langs) -> tuple[Path, ...]:
     """Where the source and the target lie, once they have been fetched."""
     folder = cache_folder("sets") / entry.name / str(entry.text(langs).langs)
-    return tuple(folder / f"{entry.name}.{code}" for code in langs)
+    return tuple(folder / f"{entry.name}.{code}" for code in entry.serving(langs))
 
 
 def is_stored(entry: PublicSet, langs: Langs) -> bool:
@@ -61,7 +62,7 @@ def download_set(entry: PublicSet, directions: Sequence[Langs]) -> None:
             _remove(files)
 
 
-def copy_set(entry: PublicSet, copies: Sequence[Path], langs: Langs | None) -> None:
+def copy_set(entry: PublicSet, copies: Sequence[Path], langs: Langs | None, **reading: Any) -> None:
     """Store the user's copy: official archives, folders or files, or else any corpus."""
     loose = [x for x in copies if not x.is_dir() and not is_archive(require_file(x))]
     checksums = [download.md5 for download in entry.downloads]
@@ -83,7 +84,7 @@ def copy_set(entry: PublicSet, copies: Sequence[Path], langs: Langs | None) -> N
                 f"Give --copy one direction of {entry.name}, as one file with both sides or two "
                 "aligned files, and name its --langs."
             )
-        corpus = Corpus(tuple(copies), langs or texts[0].langs)
+        corpus = Corpus(tuple(copies), langs or texts[0].langs, **reading)
         _store(entry, corpus.langs, [corpus], work)
 
 

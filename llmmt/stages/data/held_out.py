@@ -3,31 +3,32 @@
 from collections.abc import Sequence
 from itertools import compress
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
 
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.pairs import Corpus, Pair, write_pairs
 from llmmt.corpus.sources import named_set
+from llmmt.corpus.spec import ReadingSettings
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.settings import Role
-from llmmt.stages.data.gather import Part, PartField
+from llmmt.stages.data.gather import Part, Parts
 
-HeldOut = Annotated[list[PartField], Role.INPUT]
+HeldOut = Parts
 FEWEST_TO_HOLD_OUT = 20
 _MOST_HELD_OUT = 1000
 
 
-def open_held_out(parts: Sequence[Part], langs: Langs | None) -> list[tuple[Part, Corpus]]:
+def open_held_out(
+    parts: Sequence[Part], langs: Langs | None, reading: ReadingSettings | None = None
+) -> list[tuple[Part, Corpus]]:
     """A public set counts in all its directions. A file is in `langs` unless it names its own."""
-    opened = []
+    reading, opened = reading or ReadingSettings(), []
     for part in parts:
         entry, own = None if part.langs else named_set(part.corpus), part.langs or langs
         if not (directions := entry.directions if entry else [own] if own else []):
             example = f'{{"corpus": "{part.corpus[0]}", "langs": "en-ja"}}'
             raise LlmmtError(f"held_out: say which languages {part} has, as in '{example}'.")
-        opened += [(part, part.open(direction)) for direction in directions]
+        opened += [(part, reading.open_other(part, direction)) for direction in directions]
     return opened
 
 

@@ -12,6 +12,7 @@ from llmmt.corpus.languages import Langs, LangsField
 from llmmt.corpus.sets.catalogue import PublicSet, SetUnavailable, catalogue, public_set
 from llmmt.corpus.sets.download import address
 from llmmt.corpus.sets.store import copy_set, download_set, is_stored, stored_files
+from llmmt.corpus.spec import ReadingSettings, changed_options
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.settings import Role, Settings, as_list, stage
 
@@ -60,7 +61,7 @@ with warnings.catch_warnings():
     # Pydantic's deprecated `copy` method, which nothing here calls, gives way to the setting.
     warnings.filterwarnings("ignore", 'Field name "copy"')
 
-    class FetchJob(Settings):
+    class FetchJob(ReadingSettings):
         names: Annotated[list[str], Field(min_length=1), BeforeValidator(as_list), Role.POSITIONAL]
         """Sets from `llmmt data list`."""
         copy: Annotated[list[Path] | None, BeforeValidator(as_list)] = None  # type: ignore[assignment]
@@ -78,7 +79,7 @@ def fetch(job: FetchJob) -> list[SetStatus]:
     failures = []
     for entry in entries:
         try:
-            _fetch_one(entry, job.copy, job.langs)
+            _fetch_one(entry, job)
         except SetUnavailable as error:  # one dead address should not hold up the other sets
             failures.append(str(error))
     if failures:
@@ -86,8 +87,8 @@ def fetch(job: FetchJob) -> list[SetStatus]:
     return [status for entry in entries for status in _statuses(entry)]
 
 
-def _fetch_one(entry: PublicSet, copies: Sequence[Path] | None, langs: Langs | None) -> None:
-    if copies:
-        copy_set(entry, copies, langs)
+def _fetch_one(entry: PublicSet, job: FetchJob) -> None:
+    if job.copy:
+        copy_set(entry, job.copy, job.langs, **changed_options(job))
     else:
-        download_set(entry, [langs] if langs else entry.directions)
+        download_set(entry, [job.langs] if job.langs else entry.directions)
