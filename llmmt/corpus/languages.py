@@ -14,6 +14,8 @@ from llmmt.runtime.language_codes import Tag, guess_tag, split_direction, stored
 from llmmt.runtime.language_codes import language_name as language_name
 from llmmt.runtime.settings import split_commas
 
+_NORWEGIAN = {"no", "nb"}  # the first nearly always means the second, Bokmål
+
 
 class Langs(NamedTuple):
     """A direction. `parse` gives canonical codes, so that all its spellings are equal."""
@@ -80,8 +82,9 @@ def best_matches(code: str, marks: Sequence[str]) -> list[int]:
 
 
 def _distance(wanted: Tag, mark: Tag) -> int | None:
+    languages = {mark.language, wanted.language}
     if (
-        mark.language != wanted.language
+        (len(languages) > 1 and languages != _NORWEGIAN)
         or mark.variant not in ("", wanted.variant)
         or mark.script not in ("", wanted.usual_script)
         or (mark.region and wanted.region and mark.region != wanted.region)

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, Field
 from tabulate import tabulate
 
-from llmmt.corpus.languages import Langs, LangsField
+from llmmt.corpus.languages import LangsField
 from llmmt.corpus.sets.catalogue import PublicSet, SetUnavailable, catalogue, public_set
 from llmmt.corpus.sets.download import address
 from llmmt.corpus.sets.store import copy_set, download_set, is_stored, stored_files
