@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import replace_file
 from llmmt.runtime.fingerprint import fingerprint
+from llmmt.runtime.language_codes import respell_inputs, respell_settings
 
 FORMAT_VERSION = 1
 TRAINING_DRAFT_FORMAT = 2
@@ -86,6 +87,8 @@ class Manifest(BaseModel):
             ) from None
         if manifest.format > max(FORMAT_VERSION, TRAINING_DRAFT_FORMAT):
             raise LlmmtError(f"{path} was written by a newer llmmt. Upgrade to read it.")
+        manifest.settings = respell_settings(manifest.settings)
+        manifest.inputs = respell_inputs(manifest.inputs)
         return manifest
 
     @classmethod
