@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from llmmt.corpus.languages import Langs
 from llmmt.recipe.schema import Recipe, System
 from llmmt.runtime.errors import LlmmtError, suggestion
 from llmmt.runtime.files import shipped_folder
@@ -85,7 +86,11 @@ def _with(tree: Any, dotted: str, value: Any) -> Tree:
 
 def _with_test_langs(tree: Tree) -> Tree:
     """A test set given as bare files is in the recipe's languages, and serves both ways."""
-    both = ",".join([langs := str(tree.get("langs")), "-".join(langs.split("-")[::-1])])
+    try:
+        langs = Langs.parse(str(tree.get("langs")))
+    except ValueError as error:
+        raise LlmmtError(f"langs: {error}") from None
+    both = f"{langs},{langs.reversed}"
 
     def completed(name: str, spec: Any) -> Any:
         fields = spec if isinstance(spec, dict) else {"corpus": spec}

@@ -47,4 +47,4 @@ def _data(value: object) -> Markup:
 
 
 def _spelled_out(langs: str) -> str:
-    return " to ".join(map(language_name, Langs.parse(langs)))
+    return " to ".join(map(language_name, Langs.stored(langs)))

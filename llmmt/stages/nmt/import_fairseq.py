@@ -6,11 +6,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from llmmt.corpus.languages import LangsField
+from llmmt.corpus.languages import LangsField, best_matches
 from llmmt.corpus.lines import read_lines
 from llmmt.runtime.distributed import process_group
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import require_file
+from llmmt.runtime.language_codes import guess_tag
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.progress import say
@@ -37,7 +38,7 @@ class NmtImportJob(NmtImportSettings, OutputJob):
     """The source's and the target's. By default dict.LANG.txt beside the checkpoint."""
 
     def dictionary_files(self) -> list[Path]:
-        return self.dictionaries or [self.checkpoint.with_name(f"dict.{x}.txt") for x in self.langs]
+        return self.dictionaries or [_dictionary(self.checkpoint.parent, x) for x in self.langs]
 
     def output(self) -> Output:
         inputs = {"checkpoint": [self.checkpoint], "pieces": self.pieces}
@@ -50,6 +51,13 @@ def nmt_import(job: NmtImportJob) -> Manifest:
     require_file(job.checkpoint)
     tables = list(map(_tokens, job.dictionary_files(), job.pieces))
     return process_group().on_main(lambda: job.output().finished() or _import(job, tables))
+
+
+def _dictionary(folder: Path, code: str) -> Path:
+    """`dict.ja.txt`, or the one that spells this language in another way."""
+    files = sorted(folder.glob("dict.*.txt"))
+    found = best_matches(code, [file.stem.removeprefix("dict.") for file in files])
+    return files[found[0]] if len(found) == 1 else folder / f"dict.{code}.txt"
 
 
 def _tokens(dictionary: Path, pieces: Path) -> list[str]:
@@ -79,7 +87,7 @@ def _import(job: NmtImportJob, tables: list[list[str]]) -> Manifest:
     from llmmt.models.saving import save_model
 
     arguments, state = read_checkpoint(job.checkpoint)
-    trained_for = arguments.get("source_lang"), arguments.get("target_lang")
+    trained_for = [str(guess_tag(arguments.get(x) or "")) for x in ("source_lang", "target_lang")]
     if trained_for[0] == job.langs.target or trained_for[1] == job.langs.source:
         raise LlmmtError(
             f"{job.checkpoint} translates {trained_for[0]}-{trained_for[1]}, not {job.langs}. "

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from llmmt.corpus.identify import UnknownDirection
-from llmmt.corpus.languages import Langs, bare_code
+from llmmt.corpus.languages import Langs, bare_code, best_matches
+from llmmt.runtime.language_codes import guess_tag
 
-_OPUS_CODES = {"jap": "ja"}
 _LANGUAGE_TOKEN = re.compile(">>[A-Za-z].*<<")
 
 
@@ -39,33 +39,15 @@ class Seq2SeqTokenizer(Protocol):
     def decode(self, ids: Sequence[int]) -> str: ...
 
 
-def _language(code: str) -> str:
-    """`de`, for `de`, `deu` or `deu_Latn`."""
-    from babel.core import get_global
-
-    bare = bare_code(code)
-    return bare_code(_OPUS_CODES.get(bare) or get_global("language_aliases").get(bare, bare))
-
-
 def _choose_code(wanted: str, codes: list[str], model: str) -> str:
-    """The model's own code for a language, in the usual script if it knows several."""
-    from babel.core import get_global
-
-    language, _, variant = wanted.partition("_")
-    alike = [code for code in codes if _language(code) == _language(language)]
-    is_script = len(variant) == 4  # and not a region, for which the language's own token will do
-    fit = [x for x in alike if not is_script or x.partition("_")[2].lower() in ("", variant)]
-    likely = get_global("likely_subtags")
-    usual = likely.get(f"{language}_{variant.upper()}") or likely.get(_language(language), "")
-    for fitting in (
-        [code for code in codes if code.lower() == wanted],
-        [code for code in fit if code.partition("_")[2].lower() == variant],
-        [code for code in fit if code.partition("_")[2] in usual.split("_")],
-        fit,
-    ):
-        if len(fitting) == 1:
-            return fitting[0]
-    remedy = f"Choose from: {', '.join(alike).lower()}." if alike else "Check --langs."
+    """The model's own code for a language."""
+    found = [codes[index] for index in best_matches(wanted, codes)]
+    # OPUS-MT may have both `zho` and `cmn_Hans`: take the one that says most.
+    found = [code for code in found if "_" in code] or found
+    if len(found) == 1 or len({str(guess_tag(code)) for code in found}) == 1:
+        return found[0]
+    alike = [code for code in codes if bare_code(code) == bare_code(wanted)]
+    remedy = f"Choose from: {', '.join(alike)}." if alike else "Check --langs."
     raise UnknownDirection(f"{model} has no one token for the language {wanted}. {remedy}")
 
 
@@ -73,13 +55,10 @@ def _covers(declared: str | None, wanted: str, families: bool) -> bool:
     """OPUS-MT names groups too, as `de+nl`, `gem` or `ROMANCE`. A family is taken on trust."""
     from babel import Locale
 
-    for code in (declared or "mul").split("+"):
-        language = _language(code)
-        is_family = language == "mul" or (len(code) > 2 and language not in Locale("en").languages)
-        variants = {name.lower().partition("_")[2] for name in (code, wanted)} - {""}
-        if (families and is_family) or (language == _language(wanted) and len(variants) < 2):
-            return True
-    return False
+    codes = (declared or "mul").split("+")
+    names = Locale("en").languages.keys() - {"mul"}
+    is_family = any(len(code) > 2 and bare_code(code) not in names for code in codes)
+    return (families and is_family) or bool(best_matches(wanted, codes))
 
 
 class MarianPieces:
@@ -92,8 +71,10 @@ class MarianPieces:
         self._name, self._declared = name, (config.get("source_lang"), config.get("target_lang"))
         self._families = not config.get("one_direction")
         self.directions: list[str] = []
+        direction = "{}-{}".format(*self._declared)
         with suppress(ValueError):  # it names a group of languages, or one language twice
-            self.directions.append(str(Langs.parse("{}-{}".format(*self._declared))))
+            read = Langs.parse if self._families else Langs.stored
+            self.directions.append(str(read(direction)))
         self._source, self._target = (
             SentencePieceProcessor(str(folder / f"{side}.spm")) for side in ("source", "target")
         )
@@ -111,7 +92,8 @@ class MarianPieces:
     def tags(self, langs: Langs) -> Tags:
         source, target = self._declared
         # Two variants of one language, such as pt and pt_br, cover each other.
-        reads = _covers(source, langs.source, self._families) and langs != (target, source)
+        is_reversed = self.directions == [str(langs.reversed)]
+        reads = _covers(source, langs.source, self._families) and not is_reversed
         if not reads or not (self._codes or _covers(target, langs.target, self._families)):
             raise UnknownDirection(
                 f"{self._name} translates {source}-{target}, not {langs}. "
