@@ -1,11 +1,14 @@
 """Token sequences of any length, held as two flat arrays, in memory or on disk."""
 
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from llmmt.tokens.tokenizer import Tokenizer
 
 Ints = NDArray[np.integer[Any]]
 BLOCK = 2048
@@ -14,6 +17,10 @@ BLOCK = 2048
 
 def id_dtype(vocabulary: int) -> np.dtype[Any]:
     return np.dtype("<u2" if vocabulary <= 2**16 else "<u4")
+
+
+def tokens_per_character(tokenizer: Tokenizer, texts: Sequence[str]) -> float:
+    return sum(map(len, tokenizer.encode(texts))) / sum(map(len, texts))
 
 
 class Sequences(NamedTuple):

@@ -8,35 +8,35 @@ import numpy as np
 
 from llmmt.tokens.sequences import Ints, Sequences
 
-_SEQUENCES_A_PILE = 500_000
+_SEQUENCES_A_BUCKET = 500_000
 _SEQUENCES_A_READ = 20_000
 
 
 class Shuffle:
-    """Deals sequences onto random piles on disk, then shuffles one pile at a time."""
+    """Writes each sequence to a random bucket on disk, then shuffles one bucket at a time."""
 
     def __init__(
         self, folder: Path, expected: int, dtype: np.dtype[Any], rng: np.random.Generator
     ) -> None:
         folder.mkdir()
-        self._piles = [folder / str(n) for n in range(1 + expected // _SEQUENCES_A_PILE)]
+        self._buckets = [folder / str(n) for n in range(1 + expected // _SEQUENCES_A_BUCKET)]
         self._dtype, self._rng = dtype, rng
         self.tokens = 0
 
     def add(self, block: Sequences) -> None:
         self.tokens += len(block.ids)
-        dealt = self._rng.integers(len(self._piles), size=len(block.lengths))
+        dealt = self._rng.integers(len(self._buckets), size=len(block.lengths))
         starts = block.starts()
-        for pile in np.unique(dealt):
-            block.take(np.flatnonzero(dealt == pile), starts).append_to(self._piles[pile])
+        for bucket in np.unique(dealt):
+            block.take(np.flatnonzero(dealt == bucket), starts).append_to(self._buckets[bucket])
 
     def drain(self) -> Iterator[Ints]:
-        """All the ids in their new order. Each pile is deleted once read, to spare the disk."""
-        for stem in self._piles:
+        """All the ids in their new order. Each bucket is deleted once read, to spare the disk."""
+        for stem in self._buckets:
             if not stem.with_suffix(".ids").exists():
                 continue
-            pile = Sequences.open(stem, self._dtype)
-            order, starts = self._rng.permutation(len(pile.lengths)), pile.starts()
+            bucket = Sequences.open(stem, self._dtype)
+            order, starts = self._rng.permutation(len(bucket.lengths)), bucket.starts()
             for first in range(0, len(order), _SEQUENCES_A_READ):
-                yield pile.take(order[first : first + _SEQUENCES_A_READ], starts).ids
+                yield bucket.take(order[first : first + _SEQUENCES_A_READ], starts).ids
             stem.with_suffix(".ids").unlink()

@@ -103,10 +103,10 @@ def test_every_token_is_accounted_for(tmp_path_factory, rinna_tokenizer, pairs, 
     assert counts["rows"] * length == found.total() + counts["padding"]
 
 
-def test_the_shuffle_is_global_across_piles(tmp_path, monkeypatch):
-    monkeypatch.setattr(shuffle, "_SEQUENCES_A_PILE", 500)
+def test_the_shuffle_is_global_across_buckets(tmp_path, monkeypatch):
+    monkeypatch.setattr(shuffle, "_SEQUENCES_A_BUCKET", 500)
     dtype = np.dtype("<u2")
-    mixer = shuffle.Shuffle(tmp_path / "piles", 5000, dtype, np.random.default_rng(0))
+    mixer = shuffle.Shuffle(tmp_path / "buckets", 5000, dtype, np.random.default_rng(0))
     for first in range(0, 5000, 100):
         mixer.add(Sequences.of([[n] for n in range(first, first + 100)], dtype))
     order = np.concatenate(list(mixer.drain())).astype(int)
