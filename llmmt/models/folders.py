@@ -9,16 +9,17 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
+from llmmt.models.adapters.origin import ORIGIN, Origin
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.fingerprint import fingerprint
-from llmmt.runtime.hub import fetch
-from llmmt.runtime.manifest import MANIFEST, Manifest
+from llmmt.runtime.hub import fetch, pinned
 from llmmt.tokens.prompts import PROMPTS_FILE
 from llmmt.tokens.tokenizer import Tokenizer, load_tokenizer
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 GENERATION_CONFIG = "generation_config.json"
+NEW_TOKENS = "new_tokens.json"
 
 
 ModelName = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, Path) else x)]
@@ -62,6 +63,28 @@ class ModelFolder:
         return self.config.get("model_type") in ("marian", "m2m_100", "fsmt")
 
     @property
+    def is_multimodal(self) -> bool:
+        return "text_config" in self.config
+
+    @property
+    def is_four_bit(self) -> bool:
+        """Whether this is a QLoRA adapter, or its weights are stored in bitsandbytes' 4 bits."""
+        stored = (self.config.get("quantization_config") or {}).get("load_in_4bit")
+        return bool(stored or (self._origin and self._origin.four_bit))
+
+    @cached_property
+    def adapter_config(self) -> dict[str, Any]:
+        return self._read(ADAPTER_CONFIG)
+
+    @cached_property
+    def new_tokens(self) -> range:
+        """The ids that `llmmt extend` added, if this model comes straight from it."""
+        if not (self.path / NEW_TOKENS).exists():
+            return range(0)
+        ids = self._read(NEW_TOKENS)
+        return range(ids["first"], ids["last"] + 1)
+
+    @property
     def max_length(self) -> int | None:
         """The most tokens that the model has positions for."""
         config = self.config.get("text_config", self.config)
@@ -83,42 +106,70 @@ class ModelFolder:
     @property
     def files(self) -> list[Path]:
         """Everything that decides what the model computes, for a fingerprint."""
-        described = [self.path / name for name in (CONFIG, ADAPTER_CONFIG, PROMPTS_FILE)]
+        described = [self.path / name for name in (CONFIG, ADAPTER_CONFIG, ORIGIN, PROMPTS_FILE)]
         if self.is_seq2seq:  # a causal model is decoded without it
             described.append(self.path / GENERATION_CONFIG)
         own = [*filter(Path.exists, described), *self.tokenizer.files, *self.weights]
         return own + self.base.files if self.base else own
 
+    def as_origin(self, out: Path, four_bit: bool) -> Origin:
+        """The record for an adapter that is trained on this model, in a run that writes `out`."""
+        place, commit = pinned(self.name)
+        relative = None if commit else os.path.relpath(place, out.resolve())
+        return Origin(
+            fingerprint=fingerprint(self.files), relative_path=relative, four_bit=four_bit
+        )
+
     def check_tokenizer_fits(self) -> None:
+        """Special tokens that no text yields may lie beyond the embeddings, as Gemma 3's does."""
         size = self.config.get("text_config", self.config).get("vocab_size")
-        if size and len(self.tokenizer) > size:
+        tokenizer = self.tokenizer
+        if not size or len(tokenizer) <= size:
+            return
+        unused = set(tokenizer.special_tokens.values()) - {tokenizer.start_id, tokenizer.end_id}
+        if not unused.issuperset(range(size, len(tokenizer))):
             raise LlmmtError(
-                f"{self.name}: the tokenizer has {len(self.tokenizer):,} tokens, but the model "
+                f"{self.name}: the tokenizer has {len(tokenizer):,} tokens, but the model "
                 f"only {size:,}. Use the tokenizer that the model was made with."
+            )
+
+    def check_has_plain_weights(self) -> None:
+        """Only plain and 4-bit weights can be trained on, or have an adapter merged in."""
+        if (stored := self.config.get("quantization_config")) and not self.is_four_bit:
+            raise LlmmtError(
+                f"{(self.base or self).name} is stored quantized ({stored.get('quant_method')}), "
+                "so it can only translate. Use the original model; --method qlora holds it in "
+                "4 bits."
             )
 
     def check_base_unchanged(self) -> None:
         """An adapter on other weights than it was trained on gives nonsense, with no error."""
-        if self.base and (self.path / MANIFEST).exists():
-            trained_on = Manifest.read(self.path / MANIFEST).inputs.get("model")
-            if trained_on != fingerprint(self.base.files):
-                raise LlmmtError(
-                    f"{self.name} is an adapter for {self.base.name}, which has changed since. "
-                    "Restore that model, or fine-tune again."
-                )
+        if self.base and self._origin and not self._was_trained_on(self.base):
+            raise LlmmtError(
+                f"{self.name} is an adapter for {self.base.name}, which has changed since. "
+                "Restore that model, or fine-tune again."
+            )
+
+    @cached_property
+    def _origin(self) -> Origin | None:
+        return Origin.read(self.path) if (self.path / ADAPTER_CONFIG).exists() else None
+
+    def _was_trained_on(self, base: "ModelFolder") -> bool:
+        return self._origin is not None and self._origin.fingerprint == fingerprint(base.files)
 
     def _base_name(self) -> str:
-        """A base that has moved along with its adapter, as in a run's folder, is followed."""
-        named = str(self._read(ADAPTER_CONFIG).get("base_model_name_or_path") or "")
+        """A base that was moved or copied along with its adapter, as in a run, comes first."""
+        named = str(self.adapter_config.get("base_model_name_or_path") or "")
         if not named:
             raise LlmmtError(f"Set base_model_name_or_path in {self.path / ADAPTER_CONFIG}.")
-        is_gone = Path(named).is_absolute() and not Path(named).exists()
-        if is_gone and (self.path / MANIFEST).exists():
-            made_at = Manifest.read(self.path / MANIFEST).settings.get("out", "")
-            beside = (self.path / os.path.relpath(named, made_at or self.path)).resolve()
-            if (beside / CONFIG).exists():
-                return str(beside)
-        return named
+        if not Path(named).is_absolute():
+            revision = None if Path(named).exists() else self.adapter_config.get("revision")
+            return f"{named}@{revision}" if revision else named
+        beside = self._origin and self._origin.beside(self.path)
+        if not beside or beside == Path(named) or not (beside / CONFIG).exists():
+            return named
+        is_right = not Path(named).exists() or self._was_trained_on(ModelFolder(str(beside)))
+        return str(beside) if is_right else named
 
     def _read(self, name: str) -> dict[str, Any]:
         try:

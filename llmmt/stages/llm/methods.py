@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 
+from llmmt.models.folders import ModelFolder
+from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.settings import Settings, split_commas
 from llmmt.train.settings import Fraction
 
@@ -32,4 +34,23 @@ class LoraSettings(Settings, title="Method and LoRA"):
             return None
         from llmmt.models.lora import Lora
 
-        return Lora(self.lora_rank, self.lora_alpha, self.lora_dropout, self.lora_modules)
+        four_bit = self.method == "qlora"
+        shape = (self.lora_rank, self.lora_alpha, self.lora_dropout, self.lora_modules)
+        return Lora(*shape, four_bit=four_bit, all_by_default=four_bit or pretraining)
+
+    def check_model(self, folder: ModelFolder) -> None:
+        """Refuse a model that this method cannot train, before any weights are fetched."""
+        if folder.is_seq2seq:
+            raise LlmmtError(
+                f"{folder.name} is an encoder-decoder. Fine-tune it with `llmmt nmt train`, or "
+                "choose a decoder-only model."
+            )
+        folder.check_has_plain_weights()
+        for name, key in (("lora_rank", "r"), ("lora_alpha", "lora_alpha")):
+            value, default = getattr(self, name), LoraSettings.model_fields[name].default
+            is_continued = folder.base and self.method != "full"
+            if is_continued and value not in (default, own := folder.adapter_config.get(key)):
+                raise LlmmtError(
+                    f"{folder.name} is an adapter with {name} {own}, and is trained further as it "
+                    f"is. Leave {name} unset, or merge the adapter first with `llmmt export`."
+                )

@@ -1,48 +1,51 @@
 """Getting a causal LM ready to train: what pretraining, fine-tuning and planning share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from llmmt.convert.portable import write_companions
+from llmmt.models import loading
 from llmmt.models.fast import use_fp8
 from llmmt.models.folders import ModelFolder
-from llmmt.models.loading import empty_causal_lm, load_causal_lm, load_config
 from llmmt.models.lora import Lora
 from llmmt.models.objective import NextTokenLoss
 from llmmt.models.saving import save_model
 from llmmt.models.size import ModelSize
 from llmmt.runtime.devices import compute_dtype, default_device
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.outputs import OutputJob
 from llmmt.tokens.prompts import Prompts
 from llmmt.train.settings import TrainSettings
 
+Weights = Mapping[torch.nn.Parameter, torch.Tensor]
+
 
 def size_of(folder: ModelFolder, lora: Lora | None) -> ModelSize:
-    """From the config alone, so that a job that cannot fit is told before any download."""
+    """From the config alone, so that a job that cannot fit is refused before any download."""
     meta = torch.device("meta")
-    model = empty_causal_lm(folder, torch.float32, meta)
+    model = loading.empty_causal_lm(folder, torch.float32, meta)
     if lora:
         with meta:
-            lora.attach(model)
+            lora.attach(model, folder)
     return ModelSize.of(model)
 
 
 @dataclass(frozen=True)
 class TrainableModel:
     objective: NextTokenLoss
-    saved_as: Any
-    """The model, or PEFT's wrapper around it."""
+    save_weights: Callable[[Weights, Path], None]
+    """Writes the whole model, or only its adapter."""
     folder: ModelFolder
     prompts: Prompts | None
 
-    def save(self, weights: Mapping[torch.nn.Parameter, torch.Tensor], folder: Path) -> None:
-        save_model(self.saved_as, weights, folder)
-        self.folder.tokenizer.copy_to(folder)
-        if self.prompts:
-            self.prompts.save(folder)
+    def save(self, weights: Weights, folder: Path) -> None:
+        self.save_weights(weights, folder)
+        write_companions(folder, self.folder, self.prompts)
 
 
 def load_trainable(
@@ -53,30 +56,58 @@ def load_trainable(
     prompts: Prompts | None = None,
     random_weights: bool = False,
 ) -> TrainableModel:
+    """With `lora`, an adapter in `folder` is trained further. Without, it is merged first."""
     device = default_device()
+    dtype = compute_dtype(settings.precision, device)
+    four_bit = lora is not None and _is_four_bit(folder, lora)
+    if four_bit:
+        load = loading.empty_four_bit if random_weights else loading.load_four_bit
+    else:
+        load = loading.empty_causal_lm if random_weights else loading.load_causal_lm
+    source = folder.base if folder.base and lora else folder
     torch.manual_seed(settings.seed)
-    load = empty_causal_lm if random_weights else load_causal_lm
-    model = load(
-        folder, compute_dtype(settings.precision, device), device, **_dropouts(folder, settings)
-    )
-    model.requires_grad_(True)  # merging an adapter leaves a model frozen
-    objective, saved_as = NextTokenLoss(model, longest_row), model
+    model = load(source, dtype, device, **_dropouts(folder, settings))
     if settings.fp8:
         use_fp8(model, device)
     if lora:
-        # The adapter names its base; a relative path would hold only in this working directory.
-        local = Path(folder.name).expanduser()
-        model.name_or_path = str(local.resolve()) if local.is_dir() else folder.name
-        saved_as = lora.attach(model)
-    return TrainableModel(objective, saved_as, folder, prompts)
+        folder.check_base_unchanged()
+        adapted = lora.attach(model, folder)
+        for weight in filter(lambda weight: weight.requires_grad, model.parameters()):
+            weight.data = weight.data.to(dtype)  # beside 4-bit weights, PEFT makes them fp32
+        out = settings.out if isinstance(settings, OutputJob) else Path()
+        save = _adapter_saver(adapted, folder, out, four_bit)
+    else:
+        model.requires_grad_(True)  # merging an adapter leaves a model frozen
+        save = partial(save_model, model)
+    return TrainableModel(NextTokenLoss(model, longest_row), save, folder, prompts)
+
+
+def _is_four_bit(folder: ModelFolder, lora: Lora) -> bool:
+    return lora.four_bit or (folder.base or folder).is_four_bit
+
+
+def _adapter_saver(
+    adapted: Any, source: ModelFolder, out: Path, four_bit: bool
+) -> Callable[[Weights, Path], None]:
+    from llmmt.models.adapters.weights import save_adapter
+
+    # Now, because saving runs beside training, and building a model changes torch's global state.
+    text_model_path = loading.text_model_path(source)
+
+    def save(weights: Weights, folder: Path) -> None:
+        save_adapter(adapted, weights, folder, source, text_model_path)
+        (source.base or source).as_origin(out, four_bit).write(folder)
+
+    return save
 
 
 def _dropouts(folder: ModelFolder, settings: TrainSettings) -> dict[str, float]:
+    """The text model's config entries that --dropout replaces."""
     if settings.dropout is None:
         return {}
     rates = [
         key
-        for key, value in load_config(folder).to_dict().items()
+        for key, value in loading.load_config(folder).to_dict().items()
         if key.endswith(("dropout", "pdrop", "dropout_prob")) and isinstance(value, int | float)
     ]
     if settings.dropout and not rates:

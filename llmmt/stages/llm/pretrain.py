@@ -12,6 +12,7 @@ from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.settings import Role, as_list, stage
+from llmmt.stages.llm.methods import LoraSettings, Method
 from llmmt.tokens.rows import Mixture, PackedRows, Source
 from llmmt.train.batches import Batches, RowBatches
 from llmmt.train.settings import Count, TrainSettings
@@ -19,7 +20,8 @@ from llmmt.train.settings import Count, TrainSettings
 _MOST_HELD_OUT = 256
 
 
-class PretrainSettings(TrainSettings):
+class PretrainSettings(TrainSettings, LoraSettings, title="Pretraining"):
+    method: Method = "full"
     eval_every: Count = None
     replay_share: Annotated[float, Field(gt=0, lt=1)] = 0.05
     """The share of all rows that --replay takes."""
@@ -29,7 +31,7 @@ class PretrainSettings(TrainSettings):
 
 class PretrainJob(PretrainSettings, OutputJob):
     model: ModelName
-    """The model to go on from: its folder or hub name."""
+    """The model to continue from, or an adapter: its folder or hub name."""
     data: Annotated[list[Path], Field(min_length=1), BeforeValidator(as_list)]
     """One or more folders from `llmmt pack`."""
     weights: list[PositiveFloat] | None = None
@@ -65,25 +67,32 @@ def pretrain(job: PretrainJob) -> Manifest:
     """Continue a model's pretraining, with the next-token loss on every token."""
     job.check()
     folder = ModelFolder(job.model)
+    job.check_model(folder)
     rows = {path: _open_rows(path, folder) for paths in job.folders().values() for path in paths}
     training, dev = _split(job, rows)
     output = job.output()
     if finished := output.finished():
         return finished
 
+    from llmmt.convert.trained import finish_trained
     from llmmt.stages.llm.model import load_trainable, size_of
     from llmmt.train.loop import train
     from llmmt.train.planning.hardware import Hardware
     from llmmt.train.planning.plan import Workload
     from llmmt.train.planning.planner import Planner
+    from llmmt.train.precision import with_precision
     from llmmt.train.task import TrainingTask
 
     group, longest = process_group(), max(packed.length for packed in rows.values())
     work = Workload(min(job.batch_size, len(training)), longest, has_fixed_rows=True)
-    plan = Planner(size_of(folder, None), work, Hardware.at_hand(group), job).choose()
+    lora = job.lora(pretraining=True)
+    size = size_of(folder, lora)
     with group.writing(output) as draft:
-        trainable_model = load_trainable(folder, job, longest)
+        job = with_precision(job, folder, training.rows, group, draft)
+        plan = Planner(size, work, Hardware.at_hand(group), job).choose()
+        trainable_model = load_trainable(folder, job, longest, lora)
         draft.manifest.results = {"rows_an_epoch": len(training)}
+        draft.manifest.results["trained_parameters"] = size.trainable
         if "dev_loss" in dev:
             draft.manifest.results["dev_rows"] = len(dev["dev_loss"])
         task = TrainingTask(
@@ -95,12 +104,13 @@ def pretrain(job: PretrainJob) -> Manifest:
             snapshot_every=job.snapshot_every,
         )
         train(task, job, plan, group, draft)
+        group.on_main(lambda: finish_trained(draft, folder))
     return draft.manifest
 
 
 def _open_rows(path: Path, model: ModelFolder) -> PackedRows:
     rows = PackedRows.open(path)
-    if rows.manifest.inputs.get("tokenizer") != model.tokenizer.fingerprint:
+    if rows.manifest.inputs.get("tokenizer") not in model.tokenizer.fingerprints:
         raise LlmmtError(
             f"{path} was packed with the tokenizer of {rows.manifest.settings.get('tokenizer')}, "
             f"which is not that of {model.name}. Pack again with --tokenizer {model.name}."
@@ -114,7 +124,7 @@ def _open_rows(path: Path, model: ModelFolder) -> PackedRows:
     return rows
 
 
-def _split(job: PretrainJob, rows: dict[Path, PackedRows]) -> tuple[Batches, dict[str, Batches]]:
+def _split(job: PretrainJob, rows: dict[Path, PackedRows]) -> tuple[RowBatches, dict[str, Batches]]:
     def shuffled(path: Path) -> Source:
         order = np.random.default_rng(0).permutation(len(rows[path]))
         return Source(rows[path], order, len(order))
