@@ -104,3 +104,11 @@ def checked_lines(stream: Iterable[str], name: str, encoding: str = "utf-8") -> 
                 "Put each sentence or record on a line of its own."
             )
         yield line.rstrip("\r\n").removeprefix("\ufeff")
+
+
+def is_utf8(file: Path) -> bool:
+    """Text in another encoding is all but never valid UTF-8, except ISO-2022 with its escapes."""
+    try:
+        return not any("\x1b" in block for block in text_blocks(file, "utf-8"))
+    except LlmmtError:
+        return False

@@ -4,10 +4,9 @@ Those may be saved like the main corpus or as plain files, so each takes the opt
 """
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from llmmt.corpus.lines import text_blocks
+from llmmt.corpus.lines import is_utf8
 from llmmt.corpus.own_files import is_own
 from llmmt.corpus.pairs import Corpus
 from llmmt.runtime.errors import LlmmtError
@@ -16,7 +15,7 @@ from llmmt.runtime.errors import LlmmtError
 def with_shared_options(corpus: Corpus, shared: dict[str, Any], main: Corpus | None) -> Corpus:
     """`corpus` with as many of the `shared` options as it can be read with."""
     shared = dict(shared)
-    if "encoding" in shared and all(map(_is_utf8, corpus.files)):
+    if "encoding" in shared and all(map(is_utf8, corpus.files)):
         del shared["encoding"]
     if "columns" in shared and isinstance(shared["columns"][0], int):
         unnumbered = replace(corpus, **shared | {"columns": None})
@@ -39,13 +38,5 @@ def _has_another_layout(corpus: Corpus, main: Corpus | None) -> bool:
 def _is_readable(corpus: Corpus) -> bool:
     try:
         return bool(corpus.sample())
-    except LlmmtError:
-        return False
-
-
-def _is_utf8(file: Path) -> bool:
-    """Text in another encoding is all but never valid UTF-8, except ISO-2022 with its escapes."""
-    try:
-        return not any("\x1b" in block for block in text_blocks(file, "utf-8"))
     except LlmmtError:
         return False
