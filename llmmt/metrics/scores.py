@@ -6,6 +6,12 @@ from pydantic import BaseModel
 
 Verdict = Literal["better", "worse", "tie"]
 FAULTS = ("empty", "copied", "wrong_language", "looping", "cut_off")
+LOWER_IS_BETTER = ("ter",)
+
+
+def merit(metric: str, value: float) -> float:
+    """A score, or a difference of scores, with the sign that makes higher better."""
+    return -value if metric in LOWER_IS_BETTER else value
 
 
 class OutputChecks(BaseModel):
