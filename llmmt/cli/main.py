@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from pkgutil import resolve_name
 
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.version import VERSION
 from llmmt.stages.table import COMMANDS
 
 
@@ -18,9 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if words[: len(name.split())] == name.split():
             return run_command(name, words[len(name.split()) :])
     if words == ["--version"]:
-        from importlib.metadata import version
-
-        return print(f"llmmt {version('llmmt')}")
+        return print(f"llmmt {VERSION}")
     listing = "\n".join(f"  {name:<16}{command.summary}" for name, command in COMMANDS.items())
     overview = (
         "usage: llmmt COMMAND [options]\n\n"
@@ -38,6 +37,7 @@ def run_command(name: str, words: Sequence[str]) -> None:
     from pydantic_core import to_json
 
     from llmmt.cli.options import add_options, usage
+    from llmmt.runtime.disk import reporting_full_disk
     from llmmt.runtime.ranks import Ranks
 
     command = COMMANDS[name]
@@ -56,10 +56,13 @@ def run_command(name: str, words: Sequence[str]) -> None:
         # Libraries, DeepSpeed above all, log to standard output.
         with redirect_stdout(sys.stderr if command.render else sys.stdout):
             result = stage(**fields)
-        if command.render and Ranks.from_environment().is_main:
-            render = resolve_name(command.render)
-            print(to_json(result, indent=2).decode() if as_json else render(result))
-        sys.stdout.flush()
+        with reporting_full_disk():
+            if command.render and Ranks.from_environment().is_main:
+                render = resolve_name(command.render)
+                print(to_json(result, indent=2).decode() if as_json else render(result))
+            sys.stdout.flush()
+        if status := getattr(result, "exit_status", 0):  # `doctor` reports its faults, then fails
+            sys.exit(status)
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)

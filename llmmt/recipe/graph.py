@@ -32,7 +32,10 @@ def build_graph(recipe: Recipe, root: Path, folder: Path, overwrite: bool) -> Gr
 def _graph(recipe: Recipe, root: Path, steps: RecipeSteps) -> Graph:
     suite = recipe.tests.beside(root)
     tests = [
-        Item(**entry.spec.model_dump(exclude={"langs"}), langs=entry.spec.read_as(entry.langs))
+        Item(
+            **entry.spec.model_dump(exclude={"langs", "references"}),
+            langs=entry.spec.read_as(entry.langs),
+        )
         for entry in suite.entries()
     ]
     tests = _distinct(tests)

@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 
 import pytest
 import sacrebleu
@@ -66,7 +67,16 @@ def test_markup_and_formulas_stay_text(page):
     assert page.title() == "llmmt evaluation"
 
 
+def japanese_fonts():
+    """The families that this machine has for Japanese, by fontconfig."""
+    if not shutil.which("fc-list"):
+        return []
+    return subprocess.check_output(["fc-list", ":lang=ja", "family"], text=True).splitlines()
+
+
 def test_japanese_is_drawn_in_a_japanese_font(browser, paper_sized):
+    if not any("JP" in family for family in japanese_fonts()):
+        pytest.skip("no Noto CJK JP or other JP font is installed (Debian: fonts-noto-cjk)")
     page = browser.new_page()  # of its own, since the inspector requests the file again
     page.goto((paper_sized.out / "report.html").as_uri())
     session = page.context.new_cdp_session(page)
