@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, computed_field
 
-from llmmt.metrics.scores import Score, Verdict
+from llmmt.metrics.scores import Score, Verdict, merit
 from llmmt.report.history import History
 
 
@@ -106,6 +106,8 @@ class Sentences:
     langs: str
     sources: list[str]
     references: list[str]
+    more_references: list[list[str]] = field(default_factory=list, kw_only=True)
+    """The second and later references, if the set has several."""
     outputs: dict[str, list[str]] = field(default_factory=dict)
     """By run."""
     scores: dict[str, dict[str, list[float]]] = field(default_factory=dict)
@@ -129,7 +131,8 @@ class Table:
 
     def is_best(self, result: Result) -> bool:
         """As far as two decimals show."""
-        return round(result.score, 2) == max(round(x.score, 2) for x in self.on(result.test_set))
+        merits = [merit(self.metric, round(x.score, 2)) for x in self.on(result.test_set)]
+        return merit(self.metric, round(result.score, 2)) == max(merits)
 
 
 class Evaluation(BaseModel):

@@ -10,6 +10,7 @@ from markupsafe import Markup
 from pydantic_core import to_json
 
 from llmmt.corpus.languages import Langs, language_name
+from llmmt.metrics.scores import LOWER_IS_BETTER
 from llmmt.report import charts, wording
 from llmmt.report.evaluation import Evaluation, Sentences
 from llmmt.report.scores import METRIC_TITLES
@@ -33,6 +34,7 @@ def page(evaluation: Evaluation, texts: Sequence[Sentences]) -> str:
         remarks=wording.remarks(evaluation),
         texts=[text for text in texts if text.outputs],
         titles=METRIC_TITLES,
+        lower_is_better=LOWER_IS_BETTER,
         charts=charts,
         wording=wording,
         style=Markup(style),

@@ -27,13 +27,15 @@ def results_csv(evaluation: Evaluation) -> str:
 def sentences_csv(evaluation: Evaluation, texts: Sequence[Sentences]) -> str:
     """A row for each sentence, with every run's translation and its scores side by side."""
     runs = list(dict.fromkeys(run for text in texts for run in text.outputs))
-    metrics = evaluation.metrics
+    metrics, more = evaluation.metrics, max((len(x.more_references) for x in texts), default=0)
 
     def rows() -> Iterator[Sequence[object]]:
         titles = [f"{run} {what}" for run in runs for what in ["output", *metrics]]
-        yield ["test_set", "langs", "line", "source", "reference", *titles]
+        references = ["reference", *(f"reference {n + 2}" for n in range(more))]
+        yield ["test_set", "langs", "line", "source", *references, *titles]
         for text in texts:
-            columns: list[Sequence[object]] = [text.sources, text.references]
+            columns: list[Sequence[object]] = [text.sources, text.references, *text.more_references]
+            columns += [[None] * len(text.sources)] * (more - len(text.more_references))
             for run in runs:
                 if run in text.outputs:
                     columns += [text.outputs[run], *(text.scores[run][x] for x in metrics)]

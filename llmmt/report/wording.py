@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from llmmt.metrics.scores import FAULTS, Score
+from llmmt.metrics.scores import FAULTS, LOWER_IS_BETTER, Score
 from llmmt.report.evaluation import Evaluation, Result, Table
 from llmmt.report.scores import METRIC_TITLES
 
@@ -17,7 +17,8 @@ _MARKS = {
 
 
 def title(table: Table) -> str:
-    return f"{table.langs} {METRIC_TITLES[table.metric]}"
+    hint = " (lower is better)" if table.metric in LOWER_IS_BETTER else ""
+    return f"{table.langs} {METRIC_TITLES[table.metric]}{hint}"
 
 
 def mark(result: Result) -> str:

@@ -38,19 +38,20 @@ function offerSystems() {
 function search() {
   const [a, b, order] = ["a", "b", "order"].map((id) => byId(id).value);
   const wanted = byId("find").value.toLowerCase();
+  const sign = Number(document.querySelector("#metrics :checked").dataset.sign);
   found = [];
   for (const set of chosenSets()) {
     if (![a, b].every((run) => Object.hasOwn(set.outputs, run))) continue;
-    const sides = [set.sources, set.references, set.outputs[a], set.outputs[b]];
+    const sides = [set.sources, set.references, ...set.more_references, set.outputs[a], set.outputs[b]];
     const [ours, theirs] = [a, b].map((run) => set.scores[run][metric()]);
     set.sources.forEach((_, line) => {
       if (wanted && !sides.some((side) => side[line].toLowerCase().includes(wanted))) return;
-      found.push({ set, line, gap: ours[line] - theirs[line] });
+      found.push({ set, line, gap: sign * (ours[line] - theirs[line]) });
     });
   }
   const rank = { apart: Math.abs, a: (gap) => gap, b: (gap) => -gap, line: () => 0 }[order];
   found.sort((x, y) => rank(y.gap) - rank(x.gap));
-  const count = (sign) => found.filter(({ gap }) => Math.sign(gap) === sign).length.toLocaleString("en");
+  const count = (lead) => found.filter(({ gap }) => Math.sign(gap) === lead).length.toLocaleString("en");
   const title = document.querySelector("#metrics :checked").parentNode.textContent;
   byId("tally").textContent =
     `Of ${found.length.toLocaleString("en")} sentences, by ${title}: ${a} is ahead on ${count(1)}, ` +
@@ -84,6 +85,7 @@ function card({ set, line, gap }) {
     make("caption", {}, `${set.test_set}, line ${line + 1}`),
     row(["source"], from, [set.sources[line]]),
     row(["reference"], to, [set.references[line]]),
+    ...set.more_references.map((lines, n) => row([`reference ${n + 2}`], to, [lines[line]])),
     output(a, b, gap),
     output(b, a, -gap),
   );
