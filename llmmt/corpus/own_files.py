@@ -3,17 +3,19 @@
 from pathlib import Path
 
 from llmmt.corpus.in_memory import is_from_python
-from llmmt.runtime.fingerprint import fingerprint
-from llmmt.runtime.manifest import Manifest, manifest_beside
-
-
-def own_manifest(path: Path) -> Manifest | None:
-    """The manifest beside `path`, unless there is none or the file has been edited since."""
-    if not path.is_file() or not manifest_beside(path).exists():
-        return None
-    manifest = Manifest.read(manifest_beside(path))
-    return manifest if manifest.content == fingerprint([path]) else None
+from llmmt.corpus.languages import Langs
+from llmmt.runtime.manifest import Manifest
 
 
 def is_own(path: Path) -> bool:
-    return is_from_python(path) or own_manifest(path) is not None
+    return is_from_python(path) or Manifest.describing(path) is not None
+
+
+def own_langs(path: Path) -> tuple[str, ...]:
+    """The languages of the columns of a file that llmmt wrote. Empty for any other file."""
+    manifest = Manifest.describing(path)
+    if not manifest or not isinstance(direction := manifest.settings.get("langs"), str):
+        return ()
+    langs = Langs.stored(direction)
+    side = "target" if manifest.stage == "translate" else manifest.settings.get("side")
+    return (getattr(langs, side),) if side else langs

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from llmmt.corpus.identify import SAMPLE_LINES, is_swapped
+from llmmt.corpus.in_memory import shown_name
 from llmmt.corpus.readers.blocks import Block, ReadOptions
 from llmmt.corpus.readers.formats import is_aligned, read_blocks
+from llmmt.corpus.readers.sides import refusing_non_text
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.progress import progress
 
@@ -31,11 +33,11 @@ class Corpus(ReadOptions):
     """Files holding both sides, or two aligned files. It streams, as often as asked."""
 
     def __str__(self) -> str:
-        return " and ".join(map(str, self.files))
+        return " and ".join(map(shown_name, self.files[:2])) + " etc." * (len(self.files) > 2)
 
     def blocks(self) -> Iterator[Block]:
         """`rows`, as lists of sources and of targets. It is the fastest way through a corpus."""
-        return read_blocks(self)
+        return refusing_non_text(read_blocks(self), str(self))
 
     def rows(self) -> Iterator[Pair]:
         """Every line, those with an empty side too."""

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from llmmt.corpus.hugging_face import PREFIX, data_set_name, local_folder
 from llmmt.corpus.in_memory import as_corpus_files, as_text_file, as_text_files, is_collection
 from llmmt.corpus.languages import Langs, LangsField
 from llmmt.corpus.pairs import Corpus
@@ -15,7 +16,7 @@ from llmmt.corpus.sets.catalogue import catalogue
 from llmmt.corpus.sets.download import address
 from llmmt.corpus.sets.store import is_stored
 from llmmt.corpus.shared_options import with_shared_options
-from llmmt.corpus.sources import is_on_hub, locate, named_set
+from llmmt.corpus.sources import locate, named_set
 from llmmt.runtime.settings import Accepts, Role, Settings, split_commas
 
 
@@ -32,9 +33,9 @@ def _two_columns(value: Any) -> Any:
     if not isinstance(names, list | tuple):
         return names
     numbers = [int(name) for name in names if str(name).isdecimal()]
-    if len(names) != 2 or not all(names) or len(numbers) == 1 or 0 in numbers:
+    if len(names) != 2 or not all(names) or 0 in numbers:
         raise ValueError("give two numbers counted from 1, as in 2,3, or two titles")
-    return numbers or names
+    return numbers if len(numbers) == 2 else list(map(str, names))
 
 
 def _delimiter(text: str) -> str:
@@ -152,8 +153,12 @@ class CorpusSpec(CorpusOptions):
 
     def availability(self, langs: Langs) -> Availability:
         """What `open` would have to do. This downloads nothing."""
-        if is_on_hub(self.corpus):
-            return Availability("download", (str(self),))
+        if name := data_set_name(self.corpus):
+            return (
+                Availability("at hand")
+                if local_folder(name)
+                else Availability("download", (str(self),))
+            )
         entry = named_set(self.corpus)
         if entry is None:
             missing = tuple(str(path) for path in self.corpus if not path.exists())
@@ -167,9 +172,9 @@ class CorpusSpec(CorpusOptions):
     def beside(self, folder: Path) -> Self:
         """With relative paths taken from `folder`, such as that of the YAML file naming them."""
         paths = [folder / path.expanduser() for path in self.corpus]
-        is_name = is_on_hub(self.corpus) or (len(paths) == 1 and str(self) in catalogue())
-        return (
-            self
-            if is_name and not paths[0].is_file()
-            else self.model_copy(update={"corpus": paths})
-        )
+        if name := data_set_name(self.corpus):
+            place, *rest = name.split(":")
+            paths = [Path(":".join([f"{PREFIX}{local_folder(name, folder) or place}", *rest]))]
+        elif len(paths) == 1 and str(self) in catalogue() and not paths[0].is_file():
+            return self
+        return self.model_copy(update={"corpus": paths})

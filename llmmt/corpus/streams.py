@@ -1,33 +1,16 @@
 """Opening plain and compressed files, and the limit on how far one may expand."""
 
-import bz2
-import gzip
 import io
-import lzma
-import sys
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from llmmt.corpus.own_files import is_own
+from llmmt.runtime.compression import DECOMPRESSION_ERRORS, OPENERS
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import require_file
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-OPENERS: dict[str, Callable[..., Any]] = {
-    ".gz": gzip.open,
-    ".tgz": gzip.open,
-    ".xz": lzma.open,
-    ".bz2": bz2.open,
-    ".zst": zstd.open,
-    ".zstd": zstd.open,
-}
 MOST_EXPANSION = 200  # real text expands 3 to 10 times, and XML up to 30
 FREE_EXPANSION_BYTES = 64 << 20
 
@@ -64,7 +47,7 @@ class _Expanding(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         try:
             size = self._stream.readinto(buffer)
-        except (EOFError, OSError, lzma.LZMAError, zlib.error, zstd.ZstdError) as error:
+        except DECOMPRESSION_ERRORS as error:
             raise LlmmtError(
                 f"{self._path} cannot be read: {error}. Check it, or copy it again."
             ) from None

@@ -52,8 +52,8 @@ def as_arrow(table):
 
 
 def with_padding():
-    """The bulk is in a column that is not text, so only the sizes in the file give it away."""
-    return pyarrow.table({"en": ["a"], "ja": ["あ"], "padding": [bytes(70 << 20)]})
+    """The bulk is in a column that is neither side."""
+    return pyarrow.table({"en": ["a"], "ja": ["あ"], "padding": [" " * (70 << 20)]})
 
 
 CASES = {
@@ -64,11 +64,16 @@ CASES = {
     "deep.json": (lambda: b"[" * 500_000, "limit of 100 levels"),
     "deep.jsonl": (lambda: b'{"a":' * 50_000 + b"1" + b"}" * 50_000, "limit of 100 levels"),
     "vast.json.gz": (lambda: repeated(b"[", b"1,", 4000), "Save it as JSON Lines"),
-    "deep.tmx": (lambda: b"<a>" * 500_000, "limit of 100 levels"),
-    "laughs.tmx": (lambda: ENTITY_BOMB, "uses the entity"),
-    "outside.tmx": (lambda: b'<!DOCTYPE a [<!ENTITY b SYSTEM "b">]><a>&b;</a>', "uses the entity"),
+    "deep.tmx": (lambda: b"<a>" * 500_000, "Excessive depth"),
+    "laughs.tmx": (lambda: ENTITY_BOMB, "entity amplification"),
+    "outside.tmx": (
+        lambda: b'<!DOCTYPE a [<!ENTITY b SYSTEM "b">]><tu>&b;</tu>',
+        "uses the entity",
+    ),
     "wide.tmx.gz": (lambda: repeated(b"<tmx><tu><seg>", b"a", 4000), "limit of 8 MB"),
-    "laughs.xlsx": (lambda: zipped("xl/sharedStrings.xml", ENTITY_BOMB), "uses the entity"),
+    "wide.xlf.gz": (lambda: repeated(b"<xliff><unit><source>", b"a", 4000), "limit of 8 MB"),
+    "vast.po.gz": (lambda: repeated(b'msgid ""\n', b'"' + b"a" * 1021 + b'"\n', 4000), "Split it"),
+    "laughs.xlsx": (lambda: zipped("xl/sharedStrings.xml", ENTITY_BOMB), "entity amplification"),
     "vast.xlsx": (lambda: zipped("xl/workbook.xml", bytes(70 << 20)), "200 times its size"),
     "vast.parquet": (lambda: as_parquet(one_value(20_000, 200_000)), "200 times its size"),
     "wide.parquet": (lambda: as_parquet(one_value(256, 10_000_000)), "at most 1,000,000 char"),

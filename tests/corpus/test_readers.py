@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from llmmt.corpus import lines
-from llmmt.corpus.spec import CorpusInput
-from llmmt.corpus.streams import OPENERS
+from llmmt.runtime.compression import OPENERS
 from llmmt.runtime.errors import LlmmtError
-from tests.helpers import DATA, command, needs_data
+from tests.corpus.reading import corpus, read
+from tests.helpers import DATA, needs_data
 
 PAIRS = [
     ("Hello, world; again.", "こんにちは、世界。"),
@@ -30,14 +30,6 @@ PAIRS = [
     ("Tom & <Jerry>", "トムとジェリー"),
 ]
 TSV = "".join(f"{source}\t{target}\n" for source, target in PAIRS)
-
-
-def corpus(*files, langs="en-ja", **options):
-    return CorpusInput.parse({"corpus": list(files), "langs": langs, **options}).open_corpus()
-
-
-def read(*files, **options):
-    return list(corpus(*files, **options).pairs())
 
 
 def as_csv(rows, **dialect):
@@ -67,15 +59,6 @@ def save_workbook(path, **sheets):
             sheet.append(row)
     book.save(path)
     return path
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(name, text, encoding="utf-8"):
-        (tmp_path / name).write_bytes(text.encode(encoding))
-        return tmp_path / name
-
-    return save
 
 
 FORMS = {
@@ -195,27 +178,6 @@ def test_workbooks(tmp_path):
             read(save_workbook(path, one=[(value, "あ")]))
 
 
-def test_hugging_face_data_sets(tmp_path, monkeypatch):
-    import datasets
-
-    data = datasets.Dataset.from_list([{"translation": {"en": s, "ja": t}} for s, t in PAIRS])
-    datasets.DatasetDict(train=data).save_to_disk(tmp_path / "saved", num_shards={"train": 2})
-    assert read(tmp_path / "saved" / "train") == PAIRS
-    with pytest.raises(LlmmtError, match="one split"):
-        read(tmp_path / "saved")
-
-    repository, commit = tmp_path / "hub" / "datasets--someone--pairs", "0" * 40
-    for split in ("train", "test"):
-        data.to_parquet(repository / "snapshots" / commit / "en-ja" / f"{split}-0.parquet")
-    (repository / "refs").mkdir()
-    (repository / "refs" / "main").write_text(commit)
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
-    assert command("data", "cat", "hf:someone/pairs/en-ja/train*", "--langs", "en-ja").stdout == TSV
-    mixed = command("data", "cat", "hf:someone/pairs/en-ja/*", "--langs", "en-ja")
-    assert "more than one split" in mixed.stderr
-
-
 BREAKS = "\t\n\r\x85\u2028\u2029"
 SENTENCES = st.text("ab語 ,;\"'\\<&=0" + BREAKS, max_size=8).map(lambda text: f"x{text}x")
 CORPORA = st.lists(st.tuples(SENTENCES, SENTENCES), min_size=1, max_size=12)
@@ -230,6 +192,7 @@ def test_no_character_shifts_the_alignment(pairs, block_chars):
     def without(text, chars):
         return text.translate(dict.fromkeys(map(ord, chars), " "))
 
+    pairs = [*pairs, ("No side", "is constant")]
     texts = {
         "a.tsv": "".join("\t".join(without(x, "\t\n") for x in pair) + "\n" for pair in pairs),
         "a.csv": as_csv([("en", "ja"), *pairs]),
@@ -266,7 +229,7 @@ def test_cat_imports_nothing_heavy(save):
     ]
     output = subprocess.run(arguments, capture_output=True, encoding="utf-8").stdout
     assert output.startswith(TSV)
-    assert not {"torch", "numpy", "pyarrow", "openpyxl"} & set(output.split())
+    assert not {"torch", "numpy", "pyarrow", "openpyxl", "datasets"} & set(output.split())
 
 
 @needs_data
@@ -316,3 +279,17 @@ def test_columnar_files_give_their_text_and_nothing_else(tmp_path, name):
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-30])
     with pytest.raises(LlmmtError, match="cannot be read"):
         read(tmp_path / name)
+
+
+def test_wmt_xml_gives_the_chosen_reference_and_no_test_suites(save):
+    def text(tag, attributes, sentence):
+        return f'<{tag} {attributes}><p><seg id="1">{sentence}</seg></p></{tag}>'
+
+    source = text("src", 'lang="en"', "Hi.")
+    references = [text("ref", f'lang="ja" translator="{x}"', f"やあ{x}") for x in "AB"]
+    documents = f'<doc testsuite="x">{source}</doc><doc id="d">{source}{"".join(references)}</doc>'
+    path = save("a.xml", f"<dataset>{documents}</dataset>")
+    assert read(path) == [("Hi.", "やあA")]
+    assert read(path, columns="B,src", langs="ja-en") == [("やあB", "Hi.")]
+    with pytest.raises(LlmmtError, match="document d has no C, only src, A, B"):
+        read(path, columns="src,C")

@@ -1,73 +1,102 @@
-"""Parquet, and the Arrow files that Hugging Face's `save_to_disk` writes.
+"""Parquet, and the Arrow files that Hugging Face's `datasets` writes.
 
-Both compress, and both can store a repeated value once. So only the two columns of text are
-unpacked, and never more rows at a time than could fit within the limit on expansion.
+Both compress, and both can store a repeated value once. So only columns of text are unpacked,
+and never more rows at a time than could fit within the limit on expansion.
 """
 
-import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from llmmt.corpus.readers.blocks import Block, ReadOptions, in_blocks
-from llmmt.corpus.readers.records import Keys
+from llmmt.corpus.readers.blocks import LabelledBlock, ReadOptions, in_blocks
+from llmmt.corpus.readers.keys import KeyPath, choose_keys
+from llmmt.corpus.readers.records import NOT_A_STRING, sentence
 from llmmt.corpus.streams import check_expansion, most_unpacked
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import require_file
 
 _BATCH_ROWS = 256
-Column = tuple[str, ...]
-"""A column's name, then that of its field if it is a struct."""
 
 
-def read_arrow(path: Path, reading: ReadOptions) -> Iterator[Block]:
+def read_arrow(path: Path, reading: ReadOptions) -> Iterator[LabelledBlock]:
     import pyarrow
 
-    keys = Keys(require_file(path), reading)
     try:
-        yield from in_blocks(_rows(path, keys))
-    except (pyarrow.ArrowException, OSError, UnicodeError, struct.error) as error:
+        yield from in_blocks(_rows(require_file(path), reading))
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise LlmmtError(f"{path} cannot be read: {error}. Check it, or copy it again.") from None
 
 
-def _rows(path: Path, keys: Keys) -> Iterator[tuple[str, str]]:
-    batches = _arrow_batches if path.suffix.lower() == ".arrow" else _parquet_batches
+def _rows(path: Path, reading: ReadOptions) -> Iterator[list[str]]:
+    from pyarrow import ipc, parquet
+
+    is_arrow = path.suffix.lower() == ".arrow"
+    with ipc.open_stream(path) if is_arrow else parquet.ParquetFile(path) as file:
+        is_text = dict(_columns(file.schema if is_arrow else file.schema_arrow))
+    batches = _arrow_batches if is_arrow else _parquet_batches
+    samples = {keys: [] if text else [NOT_A_STRING] for keys, text in is_text.items()}
+    texts = [keys for keys in is_text if is_text[keys]]
+    with closing(batches(path, texts)) as first:
+        for keys, values in zip(texts, next(first, []) if texts else [], strict=False):
+            samples[keys] = [value or "" for value in values]
+    columns = choose_keys(samples, reading, path)
+    for keys in columns[:2]:
+        if not is_text[keys]:
+            raise LlmmtError(f"{path}: {'.'.join(keys)} is not text. Name other --columns.")
     number = unpacked = 0
-    for arrays in batches(path, keys):
-        for sides in zip(*(array.to_pylist() for array in arrays), strict=True):
+    for batch in batches(path, columns if all(map(is_text.get, columns)) else columns[:2]):
+        for values in zip(*batch, strict=True):
             number += 1
-            source, target = keys.sentences(sides, "row", number)
-            unpacked += len(source) + len(target) + 1
-            yield source, target
+            row = [sentence(value, path, "row", number) for value in values]
+            unpacked += len(row[0]) + len(row[1]) + 1
+            yield row
         check_expansion(path, unpacked)
 
 
-def _parquet_batches(path: Path, keys: Keys) -> Iterator[list[Any]]:
+def _columns(fields: Any, parents: KeyPath = ()) -> Iterator[tuple[KeyPath, bool]]:
+    """The path of each column, through structs, and whether it holds text."""
+    from pyarrow import types
+
+    texts = types.is_string, types.is_large_string, types.is_string_view, types.is_null
+    for field in fields:
+        kind = field.type.value_type if types.is_dictionary(field.type) else field.type
+        if types.is_struct(field.type):
+            yield from _columns(kind, (*parents, field.name))
+        else:
+            yield (*parents, field.name), any(holds(kind) for holds in texts)
+
+
+def _parquet_batches(
+    path: Path, columns: Sequence[KeyPath]
+) -> Generator[list[list[Any]], None, None]:
     from pyarrow import parquet
 
     with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-        columns = _text_columns(path, file.schema_arrow, keys)
         sizes = [file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)]
         check_expansion(path, sum(sizes))
         rows, names = _rows_at_once(path, max(sizes, default=0)), list(map(".".join, columns))
         for batch in file.iter_batches(rows, columns=names, use_threads=False):
-            yield _arrays(batch, columns)
+            yield _values(batch, columns)
 
 
-def _arrow_batches(path: Path, keys: Keys) -> Iterator[list[Any]]:
+def _arrow_batches(
+    path: Path, columns: Sequence[KeyPath]
+) -> Generator[list[list[Any]], None, None]:
+    """pyarrow cannot say how large a compressed batch is before it has unpacked it."""
     from pyarrow import ipc, memory_map
 
     with memory_map(str(path)) as file:
-        sizes = list(map(_unpacked_bytes, ipc.MessageReader.open_stream(file)))
-        check_expansion(path, sum(sizes))
-        rows = _rows_at_once(path, max(sizes, default=0))
+        names = ipc.open_stream(file).schema.names
         file.seek(0)
-        stream = ipc.open_stream(file)
-        columns = _text_columns(path, stream.schema, keys)
-        for batch in stream:
-            batch.select([column[0] for column in columns]).validate(full=True)
+        wanted = sorted({names.index(keys[0]) for keys in columns})
+        for batch in ipc.open_stream(file, options=ipc.IpcReadOptions(included_fields=wanted)):
+            size = batch.get_total_buffer_size()
+            check_expansion(path, size)
+            batch.validate(full=True)
+            rows = _rows_at_once(path, size)
             for start in range(0, len(batch), rows):
-                yield _arrays(batch.slice(start, rows), columns)
+                yield _values(batch.slice(start, rows), columns)
 
 
 def _rows_at_once(path: Path, largest_part: int) -> int:
@@ -75,58 +104,11 @@ def _rows_at_once(path: Path, largest_part: int) -> int:
     return max(1, min(_BATCH_ROWS, most_unpacked(path) // max(largest_part, 1)))
 
 
-def _text_columns(path: Path, schema: Any, keys: Keys) -> list[Column]:
-    from pyarrow import types
+def _values(batch: Any, columns: Sequence[KeyPath]) -> list[list[Any]]:
+    def column(name: str, *fields: str) -> list[Any]:
+        array = batch.column(name)
+        for field in fields:
+            array = array.flatten()[array.type.get_field_index(field)]
+        return array.to_pylist()
 
-    outline = {
-        field.name: {inner.name: ((field.name, inner.name), inner.type) for inner in field.type}
-        if types.is_struct(field.type)
-        else ((field.name,), field.type)
-        for field in schema
-    }
-    texts = types.is_string, types.is_large_string, types.is_string_view, types.is_null
-    columns = []
-    for side in keys.require(outline, "row", 1):
-        kind = side[1] if isinstance(side, tuple) else None
-        kind = kind.value_type if kind and types.is_dictionary(kind) else kind
-        if kind is None or not any(holds(kind) for holds in texts):
-            raise LlmmtError(f"{path}: a column of sentences is not text. Name other --columns.")
-        columns.append(side[0])
-    return columns
-
-
-def _arrays(batch: Any, columns: Sequence[Column]) -> list[Any]:
-    def array(name: str, field: str | None = None) -> Any:
-        whole = batch.column(name)
-        return whole if field is None else whole.flatten()[whole.type.get_field_index(field)]
-
-    return [array(*column) for column in columns]
-
-
-def _unpacked_bytes(message: Any) -> int:
-    """What Arrow will allocate for a message. pyarrow has no way to ask before it unpacks.
-
-    The numbers of the fields are those of the format's Message.fbs.
-    """
-    if message.type not in ("record batch", "dictionary"):
-        return 0
-    header = message.metadata.to_pybytes()
-
-    def number(kind: str, place: int) -> int:
-        return struct.unpack_from(f"<{kind}", header, place)[0]
-
-    def child(table: int, field: int) -> int:
-        """Where a flatbuffer table's field leads, or 0 if it is not set."""
-        fields, entry = table - number("i", table), 4 + 2 * field
-        offset = number("H", fields + entry) if entry < number("H", fields) else 0
-        return offset and table + offset + number("I", table + offset)
-
-    batch = child(number("I", 0), 2)
-    batch = child(batch, 1) if message.type == "dictionary" else batch
-    body, buffers, is_compressed = message.body, child(batch, 2), child(batch, 3)
-    if not (body and buffers and is_compressed):
-        return len(body or b"")
-    places = (buffers + 4 + 16 * index for index in range(number("I", buffers)))
-    starts = [number("Q", place) for place in places if number("Q", place + 8)]
-    # A compressed buffer opens with its unpacked size, or with -1 if it was left as it is.
-    return len(body) + sum(max(0, struct.unpack_from("<q", body, start)[0]) for start in starts)
+    return [column(*keys) for keys in columns]

@@ -1,6 +1,6 @@
 """What every format's reader takes and gives."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -12,11 +12,13 @@ from llmmt.runtime.iteration import batched
 Quotes = Literal["csv", "text"]
 Block = tuple[list[str], list[str]]
 """As many sources as targets, each as `one_line` leaves it."""
+LabelledBlock = tuple[list[str], ...]
+"""A `Block`, followed by the columns that give each row's languages, if the file has any."""
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Files, and how to read them. None leaves a choice to the files' own evidence."""
+    """Files, and how to read them. An option that is None is worked out from the files."""
 
     files: tuple[Path, ...]
     langs: Langs
@@ -27,6 +29,6 @@ class ReadOptions:
     sheet: str | None = None
 
 
-def in_blocks(rows: Iterable[tuple[str, str]]) -> Iterator[Block]:
+def in_blocks(rows: Iterable[Sequence[str]]) -> Iterator[LabelledBlock]:
     for batch in batched(rows, 128):
-        yield [one_line(row[0]) for row in batch], [one_line(row[1]) for row in batch]
+        yield tuple(list(map(one_line, column)) for column in zip(*batch, strict=True))

@@ -39,7 +39,7 @@ def find_delimiter(path: Path, block: str, reading: ReadOptions) -> str:
         return "\t"
     heads = {x: head_rows(block, x, reading.quotes or "csv") for x in _DELIMITERS}
     for delimiter, head in heads.items():
-        if find_header(head, reading, str(path)):
+        if find_header(head, reading):
             return delimiter
     if not is_csv:  # the commas of running text must not pass for separators
         return "\t"

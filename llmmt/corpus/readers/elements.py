@@ -1,80 +1,75 @@
-"""Streaming XML, with limits that keep a file from costing more than its size suggests."""
+"""Streaming XML with lxml, within limits on memory."""
 
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import IO, Any
-from xml.etree.ElementTree import Element, TreeBuilder
-from xml.parsers import expat
 
+from llmmt.corpus.streams import open_bytes, open_text
 from llmmt.runtime.errors import LlmmtError
 
-MOST_XML_DEPTH = 100
+Element = Any
+"""One of lxml's. Search it with `{*}tag`, which matches in any namespace."""
 MOST_ELEMENT_BYTES = 8 << 20
-_CHUNK_BYTES = 1 << 18
+_CHUNK_BYTES = 1 << 16
 
 
-class _Collector:
-    def __init__(self, name: str, tags: Collection[str]) -> None:
-        self.name, self.tags = name, tags
-        self.finished: list[Element] = []
-        self._builder: TreeBuilder | None = None
-        self._depth = self._started_at = 0
-
-    def start(self, tag: str, attributes: dict[str, str]) -> None:
-        self._depth += 1
-        if self._depth > MOST_XML_DEPTH:
-            raise LlmmtError(
-                f"{self.name} is nested beyond the limit of {MOST_XML_DEPTH} levels. Flatten it."
-            )
-        tag = tag.rpartition(":")[2]
-        if self._builder is None and tag in self.tags:
-            self._builder, self._started_at = TreeBuilder(), self._depth
-        if self._builder:
-            self._builder.start(tag, attributes)
-
-    def text(self, text: str) -> None:
-        if self._builder:
-            self._builder.data(text)
-
-    def end(self, tag: str) -> None:
-        if self._builder:
-            element = self._builder.end(tag.rpartition(":")[2])
-            if self._depth == self._started_at:
-                self.finished.append(element)
-                self._builder = None
-        self._depth -= 1
-
-    def refuse_entity(self, entity: str, *_: Any) -> None:
-        raise LlmmtError(
-            f"{self.name} uses the entity &{entity};, and llmmt expands only XML's own. "
-            "Write out the text that it stands for."
-        )
+def file_elements(path: Path, encoding: str, *tags: str) -> Iterator[Element]:
+    # XML names its own encoding, so only an --encoding other than the default overrides it.
+    with open_bytes(path) if encoding == "utf-8" else open_text(path, encoding) as stream:
+        yield from read_elements(stream, str(path), tags)
 
 
 def read_elements(stream: IO[Any], name: str, tags: Collection[str]) -> Iterator[Element]:
-    """Each outermost element that has one of `tags`. Names lose their namespace prefix."""
-    collector = _Collector(name, tags)
-    parser = expat.ParserCreate()
-    parser.buffer_text = parser.specified_attributes = True
-    parser.StartElementHandler, parser.EndElementHandler = collector.start, collector.end
-    parser.CharacterDataHandler = collector.text
-    parser.EntityDeclHandler = parser.SkippedEntityHandler = collector.refuse_entity
-    since_last = 0
-    while True:
+    """Each element that has one of `tags`. Earlier ones are freed as it goes."""
+    from lxml import etree
+
+    parser = etree.XMLPullParser(
+        tag=[f"{{*}}{tag}" for tag in tags],
+        resolve_entities=False,
+        remove_comments=True,
+        remove_pis=True,
+    )
+    since_last, is_over = 0, False
+    while not is_over:
         try:
             chunk = stream.read(_CHUNK_BYTES)
-            parser.Parse(chunk, not chunk)
-        except (expat.ExpatError, ValueError, LookupError) as error:
+            parser.feed(chunk) if chunk else parser.close()
+        except etree.XMLSyntaxError as error:
             raise LlmmtError(
-                f"{name} is not well-formed XML: {error}. Mend it there or, if it is not UTF-8, "
-                "name its --encoding."
+                f"{name} is not well-formed XML, or is beyond a limit: {error.msg}. Mend it "
+                "there or, if it is not UTF-8, name its --encoding."
             ) from None
-        since_last = 0 if collector.finished else since_last + len(chunk)
+        except UnicodeError:
+            raise LlmmtError(f"{name} is not in that encoding. Name its real --encoding.") from None
+        since_last, is_over, element = since_last + len(chunk), not chunk, None
+        for _, element in parser.read_events():
+            for entity in element.iter(etree.Entity):
+                raise LlmmtError(
+                    f"{name}, line {element.sourceline}: it uses the entity {entity.text}, and "
+                    "llmmt expands only XML's own. Write out the text that it stands for."
+                )
+            yield element
+        if element is not None:
+            _free_before(element)
+            since_last = 0
         if since_last > MOST_ELEMENT_BYTES:
             raise LlmmtError(
-                f"{name}, line {parser.CurrentLineNumber}: no <{'> or <'.join(tags)}> has ended "
-                f"within the limit of {MOST_ELEMENT_BYTES >> 20} MB. Check the file's format."
+                f"{name}: no <{'> or <'.join(tags)}> has ended within the limit of "
+                f"{MOST_ELEMENT_BYTES >> 20} MB. Check the file's format."
             )
-        yield from collector.finished
-        collector.finished.clear()
-        if not chunk:
-            return
+
+
+def _free_before(element: Element) -> None:
+    """Drop the finished part of the tree. Its ancestors stay, with their attributes."""
+    for parent in element.iterancestors():
+        del parent[: parent.index(element)]
+        element = parent
+
+
+def tag_of(element: Element) -> str:
+    """Its name without a namespace."""
+    return element.tag.rpartition("}")[2]
+
+
+def language_of(element: Element) -> str:
+    return element.get("{http://www.w3.org/XML/1998/namespace}lang") or element.get("lang") or ""

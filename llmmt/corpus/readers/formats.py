@@ -1,28 +1,33 @@
 """From files to blocks of sentences, by the reader that their suffix calls for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from llmmt.corpus.lines import sentence_blocks
+from llmmt.corpus.own_files import own_langs
+from llmmt.corpus.readers.aligned import SEGMENT_READERS, read_aligned
 from llmmt.corpus.readers.arrow import read_arrow
 from llmmt.corpus.readers.blocks import Block, ReadOptions
-from llmmt.corpus.readers.markup import read_xml, sgml_segments, xml_segments
+from llmmt.corpus.readers.directions import Reader, in_direction
+from llmmt.corpus.readers.localization import read_po, read_xliff
+from llmmt.corpus.readers.markup import read_xml
 from llmmt.corpus.readers.records import read_json
-from llmmt.corpus.readers.table import read_table
+from llmmt.corpus.readers.table import read_own_table, read_table
 from llmmt.corpus.readers.workbook import read_workbook
-from llmmt.corpus.streams import format_of, uncompressed
+from llmmt.corpus.streams import format_of
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.iteration import batched
 
 SHARD_FORMATS = ("parquet", "arrow")
-_READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Block]]] = {
+_READERS: dict[str, Reader] = {
+    **dict.fromkeys(["tsv", "csv"], read_table),
     **dict.fromkeys(["json", "jsonl", "ndjson"], read_json),
     **dict.fromkeys(SHARD_FORMATS, read_arrow),
     **dict.fromkeys(["tmx", "xml"], read_xml),
+    **dict.fromkeys(["xlf", "xliff", "sdlxliff", "mqxliff", "mxliff"], read_xliff),
+    **dict.fromkeys(["po", "pot"], read_po),
     **dict.fromkeys(["xlsx", "xlsm"], read_workbook),
 }
-_SEGMENTS = {"xml": xml_segments, "sgm": sgml_segments, "sgml": sgml_segments}
 
 
 def is_aligned(files: tuple[Path, ...]) -> bool:
@@ -31,53 +36,22 @@ def is_aligned(files: tuple[Path, ...]) -> bool:
 
 
 def read_blocks(reading: ReadOptions) -> Iterator[Block]:
-    if is_aligned(reading.files):
-        return _read_aligned(reading)
-    return chain.from_iterable(_read_file(file, reading) for file in reading.files)
+    if not is_aligned(reading.files):
+        return chain.from_iterable(_read_file(file, reading) for file in reading.files)
+    for file in reading.files:  # two tables of one length would pass for two sides
+        if format_of(file) in _READERS.keys() - SEGMENT_READERS.keys():
+            raise LlmmtError(
+                f"{file} is not one sentence a line. Name it alone if it has both sides."
+            )
+    return read_aligned(reading)
 
 
 def _read_file(file: Path, reading: ReadOptions) -> Iterator[Block]:
+    if len(own_langs(file)) == 2:
+        return in_direction(read_own_table, file, reading)
     if format_of(file) in ("xls", "ods", "numbers"):
         raise LlmmtError(f"{file} is in a format that llmmt does not read. Save it as xlsx or CSV.")
-    return _READERS.get(format_of(file), read_table)(file, reading)
-
-
-def _read_side(file: Path, encoding: str) -> Iterator[list[str]]:
-    kind = format_of(file)
-    if kind in _SEGMENTS:
-        return batched(_SEGMENTS[kind](file, encoding), 128)
-    if kind in (*_READERS, "tsv", "csv"):  # two tables of one length would pass for two sides
-        raise LlmmtError(f"{file} is not one sentence a line. Name it alone if it has both sides.")
-    return sentence_blocks(file, encoding)
-
-
-def _named_language(file: Path) -> str:
-    """`ja`, for train.ja, train.ja.gz or test.ja.sgm."""
-    name = uncompressed(file)
-    return format_of(name.with_suffix("") if format_of(name) in ("txt", *_SEGMENTS) else name)
-
-
-def _read_aligned(reading: ReadOptions) -> Iterator[Block]:
-    files = reading.files
-    if tuple(map(_named_language, files)) == reading.langs.reversed:
-        files = files[::-1]
-    source_blocks, target_blocks = (_read_side(file, reading.encoding) for file in files)
-    sources: list[str] = []
-    targets: list[str] = []
-    done = 0
-    while True:
-        sources, targets = sources or next(source_blocks, []), targets or next(target_blocks, [])
-        if not (count := min(len(sources), len(targets))):
-            break
-        yield sources[:count], targets[:count]
-        sources, targets, done = sources[count:], targets[count:], done + count
-
-    surplus, has_text = 0, False
-    for block in chain([sources, targets], source_blocks, target_blocks):
-        surplus, has_text = surplus + len(block), has_text or any(block)
-    if has_text:  # blank lines after the end of both texts shift nothing
-        short, long = files if targets else files[::-1]
-        raise LlmmtError(
-            f"{short} has {done:,} lines but {long} has {done + surplus:,}. Each line needs its "
-            "translation on the same line of the other file."
-        )
+    read = _READERS.get(format_of(file), read_table)
+    if read in (read_xliff, read_po):  # which have no columns, so any are another corpus's
+        reading = replace(reading, columns=None)
+    return in_direction(read, file, reading)

@@ -1,77 +1,108 @@
 """Marked-up corpora: TMX, and the XML and SGML of WMT and IWSLT."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
-from xml.etree.ElementTree import Element
 
-from llmmt.corpus.languages import bare_code
+from llmmt.corpus.languages import Langs, bare_code
 from llmmt.corpus.lines import one_line, read_lines
-from llmmt.corpus.readers.blocks import Block, ReadOptions, in_blocks
-from llmmt.corpus.readers.elements import read_elements
-from llmmt.corpus.streams import open_bytes, open_text
+from llmmt.corpus.readers.blocks import LabelledBlock, ReadOptions, in_blocks
+from llmmt.corpus.readers.directions import marks_of, version
+from llmmt.corpus.readers.elements import Element, file_elements, language_of, tag_of
+from llmmt.corpus.readers.inline import segment_text
+from llmmt.corpus.readers.localization import read_xliff
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import require_file
+from llmmt.runtime.progress import say
 
-_FORMATTING_CODES = {"bpt", "ept", "it", "ph", "ut"}
 _SGML_OPENING = re.compile(r"\s*<seg\b[^>]*>", re.IGNORECASE)
+Marks = list[set[str]]
+"""How a file spells the source's language, and the target's."""
 
 
-def _elements(path: Path, encoding: str, *tags: str) -> Iterator[Element]:
-    # XML names its own encoding, so only an --encoding other than the default overrides it.
-    with open_bytes(path) if encoding == "utf-8" else open_text(path, encoding) as stream:
-        yield from read_elements(stream, str(path), tags)
+def read_xml(path: Path, reading: ReadOptions) -> Iterator[LabelledBlock]:
+    """A translation memory, a WMT test set, or XLIFF."""
+    first = next(file_elements(path, reading.encoding, "tu", "doc", "trans-unit", "unit"), None)
+    if first is None:
+        return iter(())
+    if (tag := tag_of(first)).endswith("unit"):
+        return read_xliff(path, reading)
+    marks = _choose_marks(path, reading.encoding, tag, reading.langs, version(require_file(path)))
+    elements = file_elements(path, reading.encoding, tag)
+    if tag == "tu":
+        return in_blocks(_unit(unit, marks) for unit in elements)
+    documents = (x for x in elements if x.get("testsuite") is None)  # those have no reference
+    return in_blocks(row for x in documents for row in _document(x, marks, reading, path))
 
 
-def read_xml(path: Path, reading: ReadOptions) -> Iterator[Block]:
-    """A translation memory, or a WMT test set with its first reference."""
-    return in_blocks(
-        row
-        for element in _elements(path, reading.encoding, "tu", "doc")
-        for row in (_unit if element.tag == "tu" else _document)(element, reading, path)
-    )
+def _texts(element: Element) -> Iterator[Element]:
+    """Its versions in each language. Not `hyp`, which holds a system's output."""
+    return element.iterchildren("{*}tuv", "{*}src", "{*}ref")
 
 
-def _in_language(elements: list[Element], code: str) -> list[Element]:
-    """Those marked `code` or, failing that, a regional form of it."""
-    marks = [(x.get("xml:lang") or x.get("lang") or "").lower().replace("-", "_") for x in elements]
-    marked = list(zip(marks, elements, strict=True))
-    exact = [element for mark, element in marked if mark == code]
-    return exact or [element for mark, element in marked if bare_code(mark) == code]
-
-
-def _unit(unit: Element, reading: ReadOptions, path: Path) -> Iterator[tuple[str, str]]:
-    def sentence(code: str) -> str:
-        variants = _in_language(unit.findall("tuv"), code)
-        return "".join(map(_text, variants[0].findall("seg"))) if variants else ""
-
-    yield sentence(reading.langs.source), sentence(reading.langs.target)
-
-
-def _text(element: Element) -> str:
-    inner = (("" if x.tag in _FORMATTING_CODES else _text(x)) + (x.tail or "") for x in element)
-    return (element.text or "") + "".join(inner)
-
-
-def _document(document: Element, reading: ReadOptions, path: Path) -> Iterator[tuple[str, str]]:
-    texts = document.findall("src") + document.findall("ref")  # not `hyp`, the systems' outputs
-    found = [_in_language(texts, code) for code in reading.langs]
-    if not all(found):
+@lru_cache
+def _choose_marks(path: Path, encoding: str, tag: str, langs: Langs, _version: object) -> Marks:
+    """One variant of each language for the whole file, which takes a pass through it."""
+    held = {language_of(x) for unit in file_elements(path, encoding, tag) for x in _texts(unit)}
+    marks = [marks_of(code, held, langs, path) for code in langs]
+    if not all(marks) or marks[0] == marks[1]:
         raise LlmmtError(
-            f"{path}: document {document.get('id') or document.get('docid')} lacks a text in "
-            f"{' or '.join(reading.langs)}. Check --langs, or name the other language's file too."
+            f"{path} has no {langs} pairs, only text marked {sorted(held)}. "
+            "Check --langs, or name the other language's file too."
         )
-    source, target = ({x.get("id"): _text(x) for x in side[0].iter("seg")} for side in found)
-    counts = {len(list(side[0].iter("seg"))) for side in found}
-    if source.keys() != target.keys() or counts != {len(source)}:
+    chosen, languages = marks[0] | marks[1], set(map(bare_code, langs))
+    if others := sorted(mark for mark in held - chosen if bare_code(mark) in languages):
+        say(f"{path}: reading {', '.join(sorted(chosen))}, and not {', '.join(others)}")
+    return marks
+
+
+def _first_in_each(texts: Iterable[Element], marks: Marks) -> list[Element | None]:
+    found: list[Element | None] = [None, None]
+    for text in texts:
+        mark = language_of(text)
+        side = 0 if mark in marks[0] else 1
+        if found[side] is None and mark in marks[side]:
+            found[side] = text
+    return found
+
+
+def _unit(unit: Element, marks: Marks) -> list[str]:
+    return [
+        "" if text is None else " ".join(map(segment_text, text.iterchildren("{*}seg")))
+        for text in _first_in_each(_texts(unit), marks)
+    ]
+
+
+def _document(
+    document: Element, marks: Marks, reading: ReadOptions, path: Path
+) -> Iterator[tuple[str, str]]:
+    """With its first reference, or with the translator's that --columns src,NAME names."""
+    name, texts = document.get("id") or document.get("docid"), list(_texts(document))
+    if reading.columns and "src" in reading.columns:
+        authors = [text.get("translator") or tag_of(text) for text in texts]
+        if missing := set(map(str, reading.columns)) - set(authors):
+            raise LlmmtError(
+                f"{path}: document {name} has no {missing.pop()}, only {', '.join(authors)}. "
+                "Name two of those in --columns."
+            )
+        texts = [texts[authors.index(str(column))] for column in reading.columns]
+    sides = [list(x.iter("{*}seg")) for x in _first_in_each(texts, marks) if x is not None]
+    if len(sides) < 2:
         raise LlmmtError(
-            f"{path}: the segment ids of document {document.get('id')} do not pair off between "
-            "its source and its reference. Mend it there."
+            f"{path}: document {name} lacks a text in {' or '.join(reading.langs)}. Check --langs."
+        )
+    source, target = ({x.get("id"): segment_text(x) for x in side} for side in sides)
+    if source.keys() != target.keys() or set(map(len, sides)) != {len(source)}:
+        raise LlmmtError(
+            f"{path}: the segment ids of document {name} differ between its source and its "
+            "reference. Mend it there."
         )
     return ((text, target[key]) for key, text in source.items())
 
 
 def xml_segments(path: Path, encoding: str) -> Iterator[str]:
-    return (one_line(_text(segment)) for segment in _elements(path, encoding, "seg"))
+    return (one_line(segment_text(segment)) for segment in file_elements(path, encoding, "seg"))
 
 
 def sgml_segments(path: Path, encoding: str) -> Iterator[str]:

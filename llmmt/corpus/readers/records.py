@@ -1,99 +1,166 @@
-"""Corpora of keyed records: JSON and JSON Lines, and the keys of any record."""
+"""JSON and JSON Lines."""
 
 import json
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from llmmt.corpus.lines import MOST_LINE_CHARS, NOT_TEXT, read_lines
-from llmmt.corpus.readers.blocks import Block, ReadOptions, in_blocks
-from llmmt.corpus.readers.columns import named_columns
+from llmmt.corpus.readers.blocks import LabelledBlock, ReadOptions, in_blocks
+from llmmt.corpus.readers.keys import ANY_KEY, KeyPath, choose_keys, common_prefix
+from llmmt.corpus.readers.titles import names_language
 from llmmt.corpus.streams import open_text
 from llmmt.runtime.errors import LlmmtError
 
-MOST_JSON_CHARS = 50_000_000
+MOST_DOCUMENT_CHARS = 50_000_000
 MOST_JSON_DEPTH = 100
+NOT_A_STRING = "0"
+"""In a sample, it stands for a value of another type."""
+_SAMPLED = 100
 # Numbers stay as they were written.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
 
-class Keys:
-    """Finds the two sentences of a record, at its top or in an object such as `translation`."""
-
-    def __init__(self, path: Path, reading: ReadOptions) -> None:
-        self._path, self._reading = path, reading
-        self._known: tuple[tuple[str, ...], tuple[int, int] | None] = ((), None)
-
-    def find(self, record: dict[str, Any]) -> tuple[Any, Any] | None:
-        for inner in record.values():
-            if isinstance(inner, dict) and (sides := self._pick(inner)):
-                return sides
-        return self._pick(record)
-
-    def _pick(self, record: dict[str, Any]) -> tuple[Any, Any] | None:
-        if (keys := tuple(record)) != self._known[0]:
-            self._known = keys, named_columns(keys, self._reading, str(self._path))
-        places = self._known[1]
-        return (record[keys[places[0]]], record[keys[places[1]]]) if places else None
-
-    def require(self, record: Any, unit: str, number: int) -> tuple[Any, Any]:
-        sides = self.find(record) if isinstance(record, dict) else None
-        if sides is None:
-            source, target = self._reading.columns or self._reading.langs
-            found = ", ".join(list(record)[:8]) if isinstance(record, dict) else "no keys"
-            raise LlmmtError(
-                f"{self._path}, {unit} {number}: {source!r} and {target!r} are not both there "
-                f"(it has {found}). Mend it, or name the keys, as in --columns input,output."
-            )
-        return sides
-
-    def sentences(self, sides: tuple[Any, ...], unit: str, number: int) -> tuple[str, str]:
-        for side in sides:
-            if side is not None and not _is_sentence(side):
-                raise LlmmtError(
-                    f"{self._path}, {unit} {number}: {str(side)[:40]!r} is not valid text of at "
-                    f"most {MOST_LINE_CHARS:,} characters. Mend it, or name other --columns."
-                )
-        return sides[0] or "", sides[1] or ""
-
-
-def _is_sentence(value: Any) -> bool:
-    is_text = isinstance(value, str) and len(value) <= MOST_LINE_CHARS
-    return is_text and (value.isprintable() or not NOT_TEXT.search(value))
-
-
-def read_json(path: Path, reading: ReadOptions) -> Iterator[Block]:
+def read_json(path: Path, reading: ReadOptions) -> Iterator[LabelledBlock]:
     """JSON Lines or one document, whatever the suffix: both are found under either."""
-    keys = Keys(path, reading)
-    return in_blocks(
-        keys.sentences(keys.require(record, unit, number), unit, number)
-        for unit, number, record in _json_records(path, reading.encoding, keys)
+    return in_blocks(_rows(path, reading))
+
+
+def sentence(value: Any, place: str | Path, unit: str, number: int) -> str:
+    """`value` if it is valid text, and the empty string for a null."""
+    is_text = isinstance(value, str) and len(value) <= MOST_LINE_CHARS
+    if is_text and (value.isprintable() or not NOT_TEXT.search(value)):
+        return value
+    if value is None:
+        return ""
+    raise LlmmtError(
+        f"{place}, {unit} {number}: {str(value)[:40]!r} is not valid text of at most "
+        f"{MOST_LINE_CHARS:,} characters. Mend it, or name other --columns."
     )
 
 
-def _json_records(path: Path, encoding: str, keys: Keys) -> Iterator[tuple[str, int, Any]]:
+def _rows(path: Path, reading: ReadOptions) -> Iterator[list[str]]:
+    values = _values(path, reading.encoding)
+    if not (head := list(islice(values, _SAMPLED))):
+        return
+    paths = choose_keys(_samples([value for _, value in head], reading, path), reading, path)
+    prefix = common_prefix(paths)
+    while prefix and any(keys[len(prefix)].isdecimal() for keys in paths):
+        prefix = prefix[:-1]  # the items of that list are fields, not records
+    fields, count = [keys[len(prefix) :] for keys in paths], 0
+    for line, value in chain(head, values):
+        is_plain = not prefix and isinstance(value, dict)
+        for record in (value,) if is_plain else _records(value, prefix, path):
+            count += 1
+            unit, number = ("line", line) if line else ("record", count)
+            try:
+                row = [sentence(_field(record, keys), path, unit, number) for keys in fields]
+            except (KeyError, TypeError):
+                has = ", ".join(list(record)[:8]) if isinstance(record, dict) else "no keys"
+                source, target = map(".".join, paths[:2])
+                raise LlmmtError(
+                    f"{path}, {unit} {number}: {source!r} and {target!r} are not both there "
+                    f"(it has {has}). Mend it, or name other --columns."
+                ) from None
+            if count > 1 or not _is_header(row, reading):
+                yield row
+
+
+def _is_header(row: list[str], reading: ReadOptions) -> bool:
+    """Whether a record only names the languages, as {"source": "en", "target": "ja"} does."""
+    return all(names_language(*x, reading.langs) for x in zip(row, reading.langs, strict=False))
+
+
+def _field(record: Any, keys: KeyPath) -> Any:
+    """The first key must be there. Below it, what is missing is null, as an absent reference is."""
+    value = record[keys[0]]
+    for key in keys[1:]:
+        if isinstance(value, list):
+            if not key.isdecimal():
+                return value
+            value = value[int(key)] if int(key) < len(value) else None
+        elif value is not None:
+            value = value.get(key) if isinstance(value, dict) else [value]
+    return value
+
+
+def _records(value: Any, prefix: KeyPath, path: Path, depth: int = 0) -> Iterator[Any]:
+    """The objects at `prefix`. Lists on the way are gone through, as the turns of dialogues are."""
+    if depth > MOST_JSON_DEPTH:
+        raise _too_deep(path)
+    if isinstance(value, list):
+        for item in value:
+            yield from _records(item, prefix, path, depth + 1)
+    elif prefix and isinstance(value, dict) and prefix[0] == ANY_KEY:
+        nested = [inner for inner in value.values() if isinstance(inner, dict | list)]
+        yield from _records(nested, prefix[1:], path, depth + 1)
+    elif prefix and isinstance(value, dict) and prefix[0] in value:
+        yield from _records(value[prefix[0]], prefix[1:], path, depth + 1)
+    elif value is not None:
+        yield {} if prefix else value
+
+
+def _samples(values: list[Any], reading: ReadOptions, path: Path) -> dict[KeyPath, list[str]]:
+    """The first values at each path. Only where --columns says so has a path an index or a *."""
+    asked = [tuple(str(column).split(".")) for column in reading.columns or ()]
+    steps = {keys[:length] for keys in asked for length in range(1, len(keys) + 1)}
+    samples = defaultdict(list)
+    for value in values:
+        for keys, leaf in _leaves(value, (), steps, path):
+            samples[keys].append(leaf if isinstance(leaf, str) else NOT_A_STRING * bool(leaf))
+    samples.pop((), None)
+    for keys in asked:  # below an object that is empty so far, as the references of WMT25 can be
+        if len(keys) > 1 and keys[:1] in samples:
+            samples.setdefault(keys, [])
+    return samples
+
+
+def _leaves(
+    value: Any, keys: KeyPath, steps: Collection[KeyPath], path: Path, depth: int = 0
+) -> Iterator[tuple[KeyPath, Any]]:
+    if depth > MOST_JSON_DEPTH:
+        raise _too_deep(path)
+    if isinstance(value, dict) and value:
+        inner = [((*keys, key), item) for key, item in islice(value.items(), 10 * _SAMPLED)]
+        if (*keys, ANY_KEY) in steps:
+            inner = [((*keys, ANY_KEY), item) for _, item in inner]
+    elif isinstance(value, list):
+        items = value[:_SAMPLED]
+        indexed = (((*keys, str(index)), item) for index, item in enumerate(items))
+        inner = [step for step in indexed if keys and step[0] in steps]
+        inner = inner or [(keys, item) for item in items if isinstance(item, dict | list)]
+    else:
+        inner = []
+    if not inner:
+        yield keys, value
+    for inner_keys, item in inner:
+        yield from _leaves(item, inner_keys, steps, path, depth + 1)
+
+
+def _values(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
+    """Each line's number and value, or 0 and the whole document."""
     with open_text(path, encoding, "replace") as file:
         first = file.read(MOST_LINE_CHARS).lstrip("\ufeff \t\r\n").partition("\n")[0].strip()
     if first.startswith("[") or (first.startswith("{") and not first.endswith("}")):
-        records = _records(_parse(_document(path, encoding), path, 1), keys, path)
-        yield from (("record", number, record) for number, record in enumerate(records, 1))
+        yield 0, _parse(_document(path, encoding), path, 1)
         return
     for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip():
-            for record in _records(_parse(line, path, number), keys, path):
-                yield "line", number, record
+            yield number, _parse(line, path, number)
 
 
 def _document(path: Path, encoding: str) -> str:
     try:
         with open_text(path, encoding) as file:
-            text = file.read(MOST_JSON_CHARS + 1)
+            text = file.read(MOST_DOCUMENT_CHARS + 1)
     except UnicodeError:
         raise LlmmtError(f"{path} is not {encoding} text. Name its real --encoding.") from None
-    if len(text) > MOST_JSON_CHARS:
+    if len(text) > MOST_DOCUMENT_CHARS:
         raise LlmmtError(
-            f"{path} is over the limit of {MOST_JSON_CHARS:,} characters for one JSON document. "
-            "Save it as JSON Lines, a record a line."
+            f"{path} is over the limit of {MOST_DOCUMENT_CHARS:,} characters for one JSON "
+            "document. Save it as JSON Lines, a record a line."
         )
     return text.removeprefix("\ufeff")
 
@@ -112,18 +179,3 @@ def _parse(text: str, path: Path, line: int) -> Any:
 
 def _too_deep(path: Path) -> LlmmtError:
     return LlmmtError(f"{path} is nested beyond the limit of {MOST_JSON_DEPTH} levels. Flatten it.")
-
-
-def _records(value: Any, keys: Keys, path: Path, depth: int = 0) -> Iterator[Any]:
-    """Records may lie in lists at any depth, as the turns of a list of dialogues do."""
-    if depth > MOST_JSON_DEPTH:
-        raise _too_deep(path)
-    inner = value
-    if isinstance(value, dict) and not keys.find(value):
-        lists = [x for x in value.values() if isinstance(x, list)]
-        inner = [x for x in lists if x and isinstance(x[0], dict)] or value
-    if isinstance(inner, list):
-        for item in inner:
-            yield from _records(item, keys, path, depth + 1)
-    else:
-        yield value

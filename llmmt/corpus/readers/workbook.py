@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from llmmt.corpus.readers.blocks import Block, ReadOptions, in_blocks
+from llmmt.corpus.readers.blocks import LabelledBlock, ReadOptions, in_blocks
 from llmmt.corpus.readers.columns import Row, find_layout
 from llmmt.corpus.readers.dialect import filled
 from llmmt.corpus.readers.elements import read_elements
@@ -21,7 +21,7 @@ _EXCEL_ROWS = 1_048_576
 _NOT_TEXT = "\0"  # no cell can hold it, so it marks one whose text Excel has replaced
 
 
-def read_workbook(path: Path, reading: ReadOptions) -> Iterator[Block]:
+def read_workbook(path: Path, reading: ReadOptions) -> Iterator[LabelledBlock]:
     from openpyxl import load_workbook
 
     try:
@@ -46,8 +46,8 @@ def _check_parts(path: Path) -> None:
                 continue
             with archive.open(name) as part:
                 for cell in read_elements(part, f"{path} ({name})", ("c", "si")):
-                    uncomputed = not cell.findtext("v") and cell.get("t") != "str"
-                    if uncomputed and cell.find("f") is not None:
+                    uncomputed = not cell.findtext("{*}v") and cell.get("t") != "str"
+                    if uncomputed and cell.find("{*}f") is not None:
                         raise LlmmtError(
                             f"{path}, cell {cell.get('r')}: the formula has no stored result. "
                             "Open the workbook and save it again, or format the cell as text."
@@ -89,7 +89,7 @@ def _text(cell: Any) -> str:
     return f"{_NOT_TEXT}{cell.coordinate}: {value}"
 
 
-def _sides(sheet: Any, path: Path, reading: ReadOptions) -> Iterator[tuple[str, str]]:
+def _sides(sheet: Any, path: Path, reading: ReadOptions) -> Iterator[tuple[str, ...]]:
     if not (head := filled(_rows(sheet))):
         return
     width = max(len(cells) for _, cells in head)
@@ -97,10 +97,10 @@ def _sides(sheet: Any, path: Path, reading: ReadOptions) -> Iterator[tuple[str, 
     def padded(row: Row) -> Row:  # a row is stored only as far as its last filled cell
         return row[0], row[1] + [""] * (width - len(row[1]))
 
-    shape = find_layout(list(map(padded, head)), reading, path)
+    layout = find_layout(list(map(padded, head)), reading, path)
     # Cells cannot slip into another column here, so notes to the right of the table are harmless.
-    rows = ((n, cells[: shape.width]) for n, cells in map(padded, _rows(sheet)))
-    for sides in shape.sides(rows):
+    rows = ((n, cells[: layout.width]) for n, cells in map(padded, _rows(sheet)))
+    for sides in layout.sides(rows):
         for side in sides:
             if side.startswith(_NOT_TEXT):
                 raise LlmmtError(
