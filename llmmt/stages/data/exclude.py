@@ -24,7 +24,7 @@ class ExcludeJob(CorpusInput, OutputJob):
     """remove writes the pairs that do not overlap; count writes those that do, for inspection."""
 
     def output(self) -> Output:
-        inputs = part_inputs(open_held_out(self.held_out, self.langs))
+        inputs = part_inputs(open_held_out(self.held_out, self.langs, self))
         inputs["corpus"] = self.open_corpus().files
         return Output("exclude", self, inputs, is_file=True)
 
@@ -35,7 +35,7 @@ def exclude(job: ExcludeJob) -> Manifest:
     corpus, output = job.open_corpus(), job.output()
     if finished := output.finished():
         return finished
-    held_out = Overlap(found for _, found in open_held_out(job.held_out, job.langs))
+    held_out = Overlap(found for _, found in open_held_out(job.held_out, job.langs, job))
     total = corpus.check().pairs
     removing, overlapping = job.overlap == "remove", 0
 
