@@ -73,8 +73,8 @@ def _load(path: str, config: str | None, revision: str | None) -> dict[str, tupl
     except Exception as error:  # its errors, and its HTTP client's, share no base class
         reason = " ".join(str(error.__cause__ or error).partition("Example of usage")[0].split())
         raise LlmmtError(
-            f"{PREFIX}{path} could not be loaded ({reason[:500].rstrip('.')}). Check the name and the "
-            f"config, as in {PREFIX}NAME:CONFIG:SPLIT, or give a local copy."
+            f"{PREFIX}{path} could not be loaded ({reason[:500].rstrip('.')}). Check the name "
+            f"and the config, as in {PREFIX}NAME:CONFIG:SPLIT, or give a local copy."
         ) from None
     return {
         str(name): tuple(Path(file["filename"]) for file in split.cache_files)

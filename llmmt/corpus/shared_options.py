@@ -8,7 +8,7 @@ from typing import Any
 
 from llmmt.corpus.lines import is_utf8
 from llmmt.corpus.own_files import is_own
-from llmmt.corpus.pairs import Corpus
+from llmmt.corpus.pairs import Corpus, Pair
 from llmmt.runtime.errors import LlmmtError
 
 
@@ -19,7 +19,7 @@ def with_shared_options(corpus: Corpus, shared: dict[str, Any], main: Corpus | N
         del shared["encoding"]
     if "columns" in shared and isinstance(shared["columns"][0], int):
         unnumbered = replace(corpus, **shared | {"columns": None})
-        if is_own(corpus.files[0]) or _has_another_layout(unnumbered, main):
+        if is_own(corpus.files[0]) or (main and _sample(unnumbered) and not _is_overridden(main)):
             del shared["columns"]
     dialect = ("delimiter", "quotes", "sheet")
     choices = [
@@ -27,16 +27,17 @@ def with_shared_options(corpus: Corpus, shared: dict[str, Any], main: Corpus | N
         for dropped in [(), dialect, ("columns",), ("columns", *dialect), shared]
     ]
     choices = list(dict.fromkeys(choices))
-    return next(filter(_is_readable, choices), choices[0]) if len(choices) > 1 else choices[0]
+    return next(filter(_sample, choices), choices[0]) if len(choices) > 1 else choices[0]
 
 
-def _has_another_layout(corpus: Corpus, main: Corpus | None) -> bool:
-    """Whether the main corpus cannot do without its column numbers, and this one can."""
-    return bool(main and not _is_readable(replace(main, columns=None)) and _is_readable(corpus))
+def _is_overridden(main: Corpus) -> bool:
+    """Whether its column numbers overrule a valid reading, as they then do in every corpus."""
+    return _sample(replace(main, columns=None)) not in ([], _sample(main))
 
 
-def _is_readable(corpus: Corpus) -> bool:
+def _sample(corpus: Corpus) -> list[Pair]:
+    """Empty if it cannot be read."""
     try:
-        return bool(corpus.sample())
+        return corpus.sample()
     except LlmmtError:
-        return False
+        return []

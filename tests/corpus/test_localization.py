@@ -32,7 +32,8 @@ XLIFF_2 = """<xliff xmlns="urn:oasis:names:tc:xliff:document:2.0" version="2.0" 
     <segment><source>Open<cp hex="000B"/>it.</source><target>Ouvrez.</target></segment>
     <ignorable><source> </source></ignorable>
     <segment><source>Then <pc id="2">wait</pc>.</source><target>Attendez.</target></segment></unit>
-  <unit id="3"><segment state="initial"><source>Later</source><target>Later</target></segment></unit>
+  <unit id="3"><segment state="initial">
+    <source>Later</source><target>Later</target></segment></unit>
   <unit id="4"><segment><source>Never</source></segment></unit>
 </file></xliff>"""
 PO = r"""# A comment
@@ -76,7 +77,7 @@ def test_translated_units_are_read_and_the_rest_counted(save, name):
     assert read(path, langs="en-fr") == PAIRS
     assert corpus(path, langs="en-fr").check() == (3, 2)
     assert read(path, langs="fr-en") == [pair[::-1] for pair in PAIRS]
-    with pytest.raises(LlmmtError, match="no en-de pairs, only .* to fr"):
+    with pytest.raises(LlmmtError, match=r"no en-de pairs, only .* to fr"):
         read(path, langs="en-de")
 
 

@@ -93,7 +93,8 @@ def test_a_header_of_other_languages_is_not_a_pair(save):
 
 
 @pytest.mark.parametrize(
-    "names", [("a.src", "a.tgt"), ("a.sl", "a.tl"), ("a.en", "a.mt"), ("a.in", "a.out")]
+    "names",
+    [("a.src", "a.tgt"), ("a.sl", "a.tl"), ("a.en", "a.mt"), ("a.in", "a.out"), ("a.tk", "b.tk")],
 )
 def test_suffixes_of_roles_are_not_languages(save, names):
     files = [save(name, as_table([pair[n]] for pair in SENTENCES)) for n, name in enumerate(names)]
@@ -117,3 +118,9 @@ def test_manifests_say_the_languages_of_aligned_files(tmp_path):
     assert read(tmp_path / "target", tmp_path / "source") == SENTENCES
     with pytest.raises(LlmmtError, match="target is marked as ja"):
         read(tmp_path / "source", tmp_path / "target", langs="en-ko")
+
+
+@pytest.mark.parametrize("name", ["a.{}.tc", "{}.txt", "{}.devtest", "a.{}.bpe.txt"])
+def test_the_code_need_not_end_the_name(save, name):
+    sides = zip(["jpn_Jpan", "eng_Latn"], zip(*TURNED, strict=True), strict=True)
+    assert read(*(save(name.format(code), "\n".join(lines)) for code, lines in sides)) == SENTENCES

@@ -53,7 +53,7 @@ def _read_side(file: Path, encoding: str) -> Iterator[list[str]]:
 
 def _source_first(files: tuple[Path, ...], langs: Langs) -> tuple[Path, ...]:
     """In the order given, unless their names or manifests say otherwise."""
-    marks = [_language_mark(file) for file in files]
+    marks = _language_marks(files)
     source, target = (best_matches(code, marks) for code in langs)
     if (source, target) == ([1], [0]):
         return files[::-1]
@@ -67,12 +67,17 @@ def _source_first(files: tuple[Path, ...], langs: Langs) -> tuple[Path, ...]:
     return files
 
 
-def _language_mark(file: Path) -> str:
-    """`ja`, for train.ja, train.ja.gz, test.ja.sgm, or a file that llmmt wrote in Japanese."""
-    if stated := own_langs(file):
-        return stated[-1]
-    name = uncompressed(file)
-    if format_of(name) in ("txt", *SEGMENT_READERS):
-        name = name.with_suffix("")
-    is_flores = re.fullmatch("[a-z]{3}_[A-Z][a-z]{3}", name.stem)  # jpn_Jpan.devtest
-    return name.stem if is_flores else name.suffix[1:]
+def _language_marks(files: tuple[Path, ...]) -> list[str]:
+    """What each file's manifest says, or else the last part of its name that the other lacks.
+
+    That is `ja` for train.ja.gz, train.ja.bpe and test.ja.sgm, and `jpn_Jpan` for jpn_Jpan.dev.
+    """
+    names = [uncompressed(file).name.split(".") for file in files]
+    for parts in names:
+        if len(parts) > 1 and parts[-1].lower() in ("txt", *SEGMENT_READERS):
+            parts.pop()
+    while all(names) and names[0][-1] == names[1][-1]:
+        names = [parts[:-1] for parts in names]
+    return [
+        (own_langs(file) or parts or [""])[-1] for file, parts in zip(files, names, strict=True)
+    ]

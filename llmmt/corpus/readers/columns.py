@@ -24,7 +24,7 @@ Row = tuple[int, list[str]]
 
 _NUMBER = re.compile(r"-?\d*\.?\d+")
 _HOST = re.compile(r"\S+\.\S+")
-_SHORT_CODE = re.compile(r"[a-z]{2}|[a-z]{2,3}[-_]\w+")
+_SHORT_CODE = re.compile(r"[a-z]{2}|[A-Z]{2}|[a-z]{2,3}[-_]\w+")  # not "No" or "Hi"
 
 
 @dataclass(frozen=True)
@@ -169,10 +169,8 @@ def _usual_layout(first: Row, columns: list[Column], langs: Langs, place: str) -
 def _refuse_other_header(cells: list[str], langs: Langs, place: str) -> None:
     """`id, Japanese` and `de, fr` are not en-ja pairs, though `Japanese, 日本語` is one."""
     counts = [sum(names_language(cell, code, langs) for cell in cells) for code in langs]
-    codes = {cell.strip().lower() for cell in cells}
-    if 1 in counts or (
-        len(codes) == 2 and all(_SHORT_CODE.fullmatch(x) and is_code(x) for x in codes)
-    ):
+    codes = {x for x in map(str.strip, cells) if _SHORT_CODE.fullmatch(x) and is_code(x)}
+    if 1 in counts or len(codes) == 2:
         raise LlmmtError(
             f"{place}: {_shown(cells)} looks like a header, but names only one language of "
             f"{langs}, or neither. Check --langs, title the columns {langs.source} and "

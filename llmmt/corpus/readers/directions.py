@@ -10,7 +10,7 @@ from llmmt.corpus.languages import Langs, best_matches, title_as_code
 from llmmt.corpus.readers.blocks import Block, LabelledBlock, ReadOptions
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.language_codes import guess_tag
-from llmmt.runtime.progress import say
+from llmmt.runtime.progress import progress, say
 
 Reader = Callable[[Path, ReadOptions], Iterator[LabelledBlock]]
 Direction = tuple[str, str]
@@ -62,7 +62,9 @@ def _choose_directions(
     read: Reader, path: Path, reading: ReadOptions, _version: object
 ) -> tuple[set[Direction], bool]:
     """Those to keep, and whether they are the reverse of --langs. It reads the whole file."""
-    rows = Counter(x for _, _, *labels in read(path, reading) for x in _directions(labels))
+    stated = (x for _, _, *labels in read(path, reading) for x in _directions(labels))
+    with progress(f"finding the languages of {path.name}", None, "lines", iterable=stated) as bar:
+        rows = Counter(iter(bar))
     for langs in reading.langs, reading.langs.reversed:
         wanted = {
             x for x in rows if all(_could_be(*side, langs) for side in zip(x, langs, strict=True))

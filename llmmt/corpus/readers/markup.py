@@ -13,8 +13,7 @@ from llmmt.corpus.readers.elements import Element, file_elements, language_of, t
 from llmmt.corpus.readers.inline import segment_text
 from llmmt.corpus.readers.localization import read_xliff
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.files import require_file
-from llmmt.runtime.progress import say
+from llmmt.runtime.progress import progress, say
 
 _SGML_OPENING = re.compile(r"\s*<seg\b[^>]*>", re.IGNORECASE)
 Marks = list[set[str]]
@@ -28,7 +27,7 @@ def read_xml(path: Path, reading: ReadOptions) -> Iterator[LabelledBlock]:
         return iter(())
     if (tag := tag_of(first)).endswith("unit"):
         return read_xliff(path, reading)
-    marks = _choose_marks(path, reading.encoding, tag, reading.langs, version(require_file(path)))
+    marks = _choose_marks(path, reading.encoding, tag, reading.langs, version(path))
     elements = file_elements(path, reading.encoding, tag)
     if tag == "tu":
         return in_blocks(_unit(unit, marks) for unit in elements)
@@ -44,7 +43,9 @@ def _texts(element: Element) -> Iterator[Element]:
 @lru_cache
 def _choose_marks(path: Path, encoding: str, tag: str, langs: Langs, _version: object) -> Marks:
     """One variant of each language for the whole file, which takes a pass through it."""
-    held = {language_of(x) for unit in file_elements(path, encoding, tag) for x in _texts(unit)}
+    units = file_elements(path, encoding, tag)
+    with progress(f"finding the languages of {path.name}", None, "units", iterable=units) as bar:
+        held = {language_of(text) for unit in bar for text in _texts(unit)}
     marks = [marks_of(code, held, langs, path) for code in langs]
     if not all(marks) or marks[0] == marks[1]:
         raise LlmmtError(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from llmmt.corpus.languages import Langs, bare_code, best_matches, title_as_code
-from llmmt.runtime.language_codes import guess_tag
+from llmmt.runtime.language_codes import guess_tag, parse_tag
 
 _FILLERS = {"text", "sentence", "sentences", "segment"}
 _SOURCES = {"source", "src", "original", "原文"}
@@ -51,12 +51,15 @@ def names_language(title: str, code: str, langs: Langs) -> bool:
     if not (gist := _gist(title)):
         return False
     mark = title_as_code(gist, langs)
-    return bare_code(mark) == bare_code(code) and is_code(mark)
+    return bare_code(mark) == bare_code(code) and not guess_tag(mark).variant
 
 
 def is_code(word: str) -> bool:
-    """Whether `word` is a known language's code, with at most a script and a region."""
-    return guess_tag(word).language[:2] != "x_" and not guess_tag(word).variant
+    """Whether `word` is a valid language code."""
+    try:
+        return bool(parse_tag(word))
+    except ValueError:
+        return False
 
 
 def direction_columns(titles: Sequence[str], sides: Sequence[str], langs: Langs) -> list[int]:
