@@ -60,7 +60,7 @@ class ModelFolder:
 
     @property
     def is_seq2seq(self) -> bool:
-        return self.config.get("model_type") in ("marian", "m2m_100", "fsmt")
+        return self.config.get("model_type") in ("marian", "fsmt", "m2m_100", "mbart", "t5")
 
     @property
     def is_multimodal(self) -> bool:

@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
+from pydantic import AfterValidator, Field, NonNegativeInt
 
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.lines import read_lines
 from llmmt.corpus.overlap import Overlap
 from llmmt.corpus.pairs import Pair
-from llmmt.corpus.spec import CorpusInput, Encoding
+from llmmt.corpus.spec import CorpusInput, Encoding, ReadingSettings, TextFiles
 from llmmt.models.folders import ModelName
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.iteration import batched, map_ahead
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Draft, Output, OutputJob
 from llmmt.runtime.progress import progress, say
-from llmmt.runtime.settings import Escaped, Role, Settings, as_list, stage
+from llmmt.runtime.settings import Escaped, Role, Settings, stage
 from llmmt.stages.data.gather import part_inputs
 from llmmt.stages.data.held_out import HeldOut, open_held_out
 from llmmt.tokens.layouts import PLAIN, Encode, Layout
@@ -86,8 +86,8 @@ class PackJob(PackSettings, CorpusInput, RowJob):
         return Output("pack", self, {"corpus": self.open_corpus().files, **self.tokenizer_inputs()})
 
 
-class PackTextJob(RowJob):
-    text: Annotated[list[Path], BeforeValidator(as_list), Role.POSITIONAL]
+class PackTextJob(RowJob, ReadingSettings):
+    text: Annotated[TextFiles, Role.POSITIONAL]
     """Files with one sentence or paragraph a line. No row holds text of two files."""
     encoding: Encoding = "utf-8"
     """Their text encoding."""
@@ -95,7 +95,7 @@ class PackTextJob(RowJob):
     """Test sets whose sentences are left out, named as for `llmmt data exclude`."""
 
     def output(self) -> Output:
-        held_out = part_inputs(open_held_out(self.held_out, None))
+        held_out = part_inputs(open_held_out(self.held_out, None, self))
         return Output("pack-text", self, {"text": self.text, **held_out, **self.tokenizer_inputs()})
 
 
@@ -129,7 +129,7 @@ def pack_text(job: PackTextJob) -> Manifest:
     if finished := output.finished():
         return finished
 
-    held_out = Overlap(found for _, found in open_held_out(job.held_out, None))
+    held_out = Overlap(found for _, found in open_held_out(job.held_out, None, job))
     overlapping: set[tuple[Path, int]] = set()
 
     def lines(file: Path) -> Iterable[str]:
