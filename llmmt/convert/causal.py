@@ -1,4 +1,4 @@
-"""Writing a model for other runtimes. Each export is checked against the model it came from."""
+"""Exports a causal LM for other runtimes, and checks the export against the original."""
 
 import json
 import shutil
@@ -6,14 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import GenerationConfig
 
-from llmmt.convert.tokenizer import PROBES, save_portable
+from llmmt.convert.portable import write_companions
+from llmmt.convert.tokenizer import PROBES, misread_text
 from llmmt.decode.causal.ct2 import CausalCTranslate2
-from llmmt.models.folders import CONFIG, ModelFolder
+from llmmt.models.folders import CONFIG, GENERATION_CONFIG, ModelFolder
 from llmmt.models.loading import load_causal_lm
+from llmmt.models.saving import save_model
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import write_json
+from llmmt.runtime.progress import say
+from llmmt.tokens.chat import ChatTemplate
 from llmmt.tokens.prompts import SOURCE, Prompts
 from llmmt.tokens.tokenizer import load_tokenizer
 
@@ -42,6 +45,7 @@ def write_ctranslate2(source: ModelFolder, folder: Path, weights: str, work: Pat
         _convert(merged, folder, TYPES[weights], source.max_length)
 
     load_tokenizer(merged).copy_to(folder)
+    shutil.copyfile(merged / GENERATION_CONFIG, folder / GENERATION_CONFIG)
     if prompts := Prompts.load(merged):
         prompts.save(folder)
 
@@ -62,16 +66,23 @@ def _merged(source: ModelFolder) -> Any:
 
 def _save(model: Any, source: ModelFolder, folder: Path) -> None:
     tokenizer, prompts = source.tokenizer, Prompts.load(source.path)
-    model.config.use_cache = True
-    model.generation_config = GenerationConfig(
-        bos_token_id=tokenizer.start_id, eos_token_id=tokenizer.end_id
+    save_model(model, {}, folder)
+    needs_special_tokens = ChatTemplate.of(tokenizer) or (
+        prompts and prompts.holds_special_tokens(tokenizer)
     )
-    model.save_pretrained(folder)
+    write_companions(folder, source, prompts, split_special_tokens=not needs_special_tokens)
     templates = prompts.templates.values() if prompts else []
     texts = [template.replace(SOURCE, probe) for template in templates for probe in PROBES]
-    save_portable(tokenizer, folder, prompts.start_token if prompts else True, texts)
-    if prompts:
-        prompts.save(folder)
+    if text := misread_text(tokenizer, folder, texts):
+        raise LlmmtError(
+            f"transformers would read {text!r} differently from the tokenizer in "
+            f"{tokenizer.folder}, so an export would mistranslate. Use the model with llmmt itself."
+        )
+    if misread_text(tokenizer, folder, texts, auto=True):
+        say(
+            "export: AutoTokenizer replaces this model type's tokenizer with one that differs. "
+            "Load it with PreTrainedTokenizerFast, as the model card does."
+        )
 
 
 @torch.no_grad()

@@ -2,12 +2,53 @@
 
 from pathlib import Path
 
-from llmmt.models.folders import ModelFolder
-from llmmt.tokens.prompts import Prompts
+from llmmt.convert.tokenizer import save_portable
+from llmmt.corpus.languages import Langs
+from llmmt.models.end_tokens import declared_end_tokens
+from llmmt.models.folders import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG, ModelFolder
+from llmmt.models.rotary import with_legacy_rotary
+from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import read_json, write_json
+from llmmt.tokens.prompts import Prompts, untrained_prompts
+
+BASE_CONFIG = "base_config.json"
+"""An adapter's copy of its base's config, kept if transformers 4 would misread the original."""
+ANY_DIRECTION = Langs("en", "ja")
 
 
-def write_companions(folder: Path, source: ModelFolder, prompts: Prompts | None) -> None:
-    """Complete `folder`, which holds the weights of a model or an adapter made from `source`."""
-    source.tokenizer.copy_to(folder)
+def write_companions(
+    folder: Path, source: ModelFolder, prompts: Prompts | None, split_special_tokens: bool = False
+) -> None:
+    """Complete `folder`, which holds the weights of a model or an adapter made from `source`.
+
+    It gets the tokenizer, the chat template, the prompts and a generation config for greedy
+    search. With no `prompts`, those of `source` are kept.
+    """
+    tokenizer, prompts = source.tokenizer, prompts or Prompts.load(source.path)
+    end_ids = (prompts or usual_prompts(source, ANY_DIRECTION)).end_ids(tokenizer)
+    start = prompts.start_token if prompts and not prompts.chat else tokenizer.adds_start_token
+    save_portable(tokenizer, folder, start, split_special_tokens)
+    generation = {"bos_token_id": tokenizer.start_id, "eos_token_id": end_ids}
+    write_json(folder / GENERATION_CONFIG, generation | {"pad_token_id": end_ids[0]})
     if prompts:
         prompts.save(folder)
+    if (folder / CONFIG).exists():
+        config = with_legacy_rotary(read_json(folder / CONFIG))
+        write_json(folder / CONFIG, config | {"use_cache": True})
+    elif (folder / ADAPTER_CONFIG).exists():
+        config = with_legacy_rotary(source.config)
+        if config != source.config:
+            write_json(folder / BASE_CONFIG, config)
+
+
+def usual_prompts(model: ModelFolder, langs: Langs) -> Prompts:
+    """What `llmmt translate` gives a model that it has not fine-tuned.
+
+    A chat template that llmmt cannot use must not cost a trained model, so it is then left out.
+    """
+    tokenizer, end_tokens = model.tokenizer, declared_end_tokens(model)
+    chat, plain = (untrained_prompts(tokenizer, end_tokens, flag) for flag in (True, False))
+    try:
+        return chat.extended(tokenizer, {langs: None}, None)
+    except LlmmtError:
+        return plain.extended(tokenizer, {langs: None}, None)

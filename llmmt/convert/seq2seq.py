@@ -21,14 +21,21 @@ from llmmt.models.seq2seq.loading import (
 )
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import write_json
+from llmmt.tokens.seq2seq.tokenizers import MarianPieces, NllbPieces
 
 
 def write_seq2seq(source: ModelFolder, folder: Path, format: str, weights: str) -> None:
     tokenizer = seq2seq_tokenizer(source)
-    model = load_seq2seq(source, torch.float32, torch.device("cpu"))
     if format == "hf":
+        model = load_seq2seq(source, torch.float32, torch.device("cpu"))
         save_model(model.to(getattr(torch, TYPES[weights])), {}, folder)
+    elif not isinstance(tokenizer, MarianPieces | NllbPieces):
+        raise LlmmtError(
+            f"{source.name}: of the encoder-decoders, llmmt converts Marian, FSMT and NLLB for "
+            "CTranslate2. Use --format hf."
+        )
     else:
+        model = load_seq2seq(source, torch.float32, torch.device("cpu"))
         tables = (
             _padded(tokenizer.source_tokens, model.model.encoder.embed_tokens.num_embeddings),
             _padded(tokenizer.target_tokens, len(output_layer(model)[0])),
@@ -53,7 +60,7 @@ def _convert(
     spec = _spec(model)
     spec.register_source_vocabulary(tables[0])
     spec.register_target_vocabulary(tables[1])
-    spec.config.decoder_start_token = tables[1][GenerationDefaults.of(source).start_id]
+    spec.config.decoder_start_token = tables[1][GenerationDefaults.of(source).start_id or 0]
     spec.config.bos_token = spec.config.eos_token
     spec.validate()
     spec.optimize(quantization=type_)
@@ -99,7 +106,7 @@ def _check(model: Any, source: ModelFolder, folder: Path) -> None:
     conventions = GenerationDefaults.of(source)
     converted = Seq2SeqCTranslate2(folder, conventions, "fp32", None)
     ids = torch.arange(8, 24)  # clear of the special tokens in every layout
-    inputs = torch.cat([torch.tensor([conventions.start_id]), ids[:-1]])
+    inputs = torch.cat([torch.tensor([conventions.start_id or 0]), ids[:-1]])
     logits = model(input_ids=ids[None], decoder_input_ids=inputs[None], use_cache=False).logits
     expected = logits[0].log_softmax(-1).gather(-1, ids[:, None])[:, 0]
     sides = ([table[8:24]] for table in (converted.source_tokens, converted.target_tokens))

@@ -1,11 +1,22 @@
-"""The last step of training a causal LM."""
+"""The last step of training a causal LM: its model card, and the files for other runtimes."""
 
+from llmmt.convert.card import CARD, base_model, model_card
 from llmmt.convert.portable import write_companions
+from llmmt.convert.tokenizer import misread_text
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.outputs import Draft
+from llmmt.runtime.progress import say
 from llmmt.tokens.prompts import Prompts
 
 
 def finish_trained(draft: Draft, source: ModelFolder, prompts: Prompts | None = None) -> None:
-    """Complete the trained folder. The kept weights may have been saved by an earlier release."""
-    write_companions(draft.path, source, prompts)
+    """Complete the trained folder, once `draft` has the run's results."""
+    write_companions(draft.path, source, prompts)  # an earlier release may have saved the weights
+    is_converted = source.tokenizer.definition.suffix != ".json"
+    if is_converted and (text := misread_text(source.tokenizer, draft.path)):
+        say(f"Outside llmmt, this model's tokenizer will read {text!r} differently.")
+    manifest = draft.manifest
+    manifest.results.setdefault("details", {})["base_model"] = base_model(source.name)
+    name = draft.work.name.removesuffix(".partial")
+    card = model_card(ModelFolder(str(draft.path)), name, manifest)
+    (draft.path / CARD).write_text(card, encoding="utf-8")

@@ -1,4 +1,4 @@
-"""From texts to translations: what every kind of model offers."""
+"""The interface that every kind of model implements: texts in, translations out."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -7,6 +7,7 @@ from llmmt.corpus.languages import Langs
 from llmmt.corpus.pairs import Pair
 from llmmt.decode.search import OnProgress, Search
 from llmmt.runtime.errors import LlmmtError
+from llmmt.tokens.prompts import LineBreak
 
 LENGTH_RATIO, SPARE_TOKENS = 2.5, 32
 """An output may be this many times as long as its source, and this many tokens more."""
@@ -16,6 +17,8 @@ class Translation(NamedTuple):
     text: str
     """Always one line."""
     reached_limit: bool = False
+    extra_lines: bool = False
+    """Whether the model wrote more text after a line break."""
 
 
 class TranslationOptions(NamedTuple):
@@ -23,6 +26,12 @@ class TranslationOptions(NamedTuple):
     search: Search = Search()
     length_ratio: float = LENGTH_RATIO
     examples: tuple[Pair, ...] = ()
+    prompt: str | None = None
+    """Replaces the model's own words, or the default ones."""
+    system_prompt: str | None = None
+    chat_template: bool = True
+    line_break: LineBreak | None = None
+    """None for the model's own rule."""
 
 
 class TooLong(LlmmtError):
@@ -34,7 +43,7 @@ class TooLong(LlmmtError):
 
 
 class Backend(Protocol):
-    """Making one and calling `check` are cheap. Weights are loaded by the first `translate`."""
+    """A model that translates texts. Its weights are loaded only by the first `translate`."""
 
     default_beam: int
 
@@ -44,4 +53,4 @@ class Backend(Protocol):
     def translate(
         self, sources: Sequence[str], task: TranslationOptions, tick: OnProgress
     ) -> list[list[Translation]]:
-        """For each source, none of them empty, its one translation or its samples."""
+        """Each source's one translation, or its samples. No source may be empty."""

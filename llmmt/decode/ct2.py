@@ -1,4 +1,4 @@
-"""Opening and batching CTranslate2 exports of either kind."""
+"""Opening and batching CTranslate2 exports, causal or encoder-decoder."""
 
 from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
@@ -49,7 +49,7 @@ def run_on_replicas(
     search: Search,
     rows: int,
 ) -> Iterator[tuple[int, Any]]:
-    """Each request's index and result. `start` sets one batch going, and does not wait for it."""
+    """Each request's index and result. `start` submits one batch without waiting for it."""
     if search.samples:
         raise LlmmtError("CTranslate2 cannot sample as --mbr does. Use the original model.")
     for together in batched(fixed_batches(requests, search, rows), replicas):

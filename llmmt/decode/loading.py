@@ -1,8 +1,10 @@
-"""From a model's folder to the backend that runs it."""
+"""Opens the backend that runs a model's folder, and loads its weights."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from functools import partial
+from threading import Lock
 
 from llmmt.decode.backend import Backend
 from llmmt.decode.causal.backend import CausalBackend
@@ -10,12 +12,16 @@ from llmmt.decode.causal.ct2 import CausalCTranslate2
 from llmmt.decode.ct2 import is_ctranslate2, require_ctranslate2
 from llmmt.decode.replicas import Replicas
 from llmmt.decode.search import Decoder
-from llmmt.decode.seq2seq.backend import GenerationDefaults, Seq2SeqBackend
+from llmmt.decode.seq2seq.backend import GenerationDefaults, Seq2SeqBackend, seq2seq_tokenizer
 from llmmt.decode.seq2seq.ct2 import Seq2SeqCTranslate2
+from llmmt.models.end_tokens import declared_end_tokens
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.devices import Precision, compute_dtype, default_device
 from llmmt.runtime.ranks import Ranks
 from llmmt.tokens.prompts import Prompts
+
+_LOADING = Lock()
+"""Loading changes the whole process: torch's default dtype, and `sys.stdout`."""
 
 
 def open_backend(folder: ModelFolder, precision: Precision, max_rows: int | None) -> Backend:
@@ -24,7 +30,8 @@ def open_backend(folder: ModelFolder, precision: Precision, max_rows: int | None
     load = partial(_load, folder, precision, max_rows)
     if folder.is_seq2seq:
         return Seq2SeqBackend(load, folder)
-    return CausalBackend(load, folder.tokenizer, Prompts.load(folder.path), folder.max_length)
+    prompts, end_tokens = Prompts.load(folder.path), declared_end_tokens(folder)
+    return CausalBackend(load, folder.tokenizer, prompts, folder.max_length, end_tokens)
 
 
 def _load(folder: ModelFolder, precision: Precision, max_rows: int | None) -> Decoder:
@@ -42,17 +49,27 @@ def _load(folder: ModelFolder, precision: Precision, max_rows: int | None) -> De
 
 
 def load_on(model: str, precision: Precision, max_rows: int | None, device_name: str) -> Decoder:
-    with redirect_stdout(sys.stderr):  # libraries log there, and translations go there
+    # Some libraries log to standard output, which may be carrying the translations.
+    with _LOADING, redirect_stdout(sys.stderr):
         import torch
 
         from llmmt.decode.causal.generate import causal_decoder
         from llmmt.decode.seq2seq.engine import Seq2SeqEngine
-        from llmmt.models.loading import load_causal_lm
+        from llmmt.models.loading import load_for_decoding
+        from llmmt.models.precision import SAMPLE_TEXTS, choose_precision
         from llmmt.models.seq2seq.loading import load_seq2seq
 
         folder, device = ModelFolder(model), torch.device(device_name)
-        dtype = compute_dtype(precision, device)
+        samples = partial(_sample_ids, folder, SAMPLE_TEXTS)
+        dtype = compute_dtype(choose_precision(folder, precision, device, samples), device)
         if folder.is_seq2seq:
             loaded = load_seq2seq(folder, dtype, device)
             return Seq2SeqEngine(loaded, GenerationDefaults.of(folder), max_rows)
-        return causal_decoder(load_causal_lm(folder, dtype, device), max_rows)
+        return causal_decoder(load_for_decoding(folder, dtype, device), max_rows)
+
+
+def _sample_ids(folder: ModelFolder, texts: Sequence[str]) -> list[list[int]]:
+    if folder.is_seq2seq:
+        return seq2seq_tokenizer(folder).encode(texts)
+    start = folder.tokenizer.opening(folder.tokenizer.adds_start_token)
+    return [start + ids for ids in folder.tokenizer.encode(texts)]

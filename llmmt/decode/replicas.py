@@ -1,4 +1,4 @@
-"""One model on each of several GPUs."""
+"""Data-parallel decoding: a copy of the model on each of several GPUs."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from llmmt.decode.search import Decoder, OnProgress, Request, Search
+from llmmt.runtime.workers import worker_pool
 
 _ROWS_WORTH_A_DEVICE = 256
 _loaded_in_worker: dict[str, Decoder] = {}
@@ -14,7 +15,7 @@ _loaded_in_worker: dict[str, Decoder] = {}
 class Replicas:
     """A `Decoder` that runs the first device itself, and each other one in a process of its own.
 
-    Threads would queue for the interpreter between kernels. The other devices load the model
+    Threads would contend for the GIL between kernels. The other devices load the model
     when a call first has enough work for them.
     """
 
@@ -32,7 +33,7 @@ class Replicas:
         worthwhile = len(requests) * search.width // _ROWS_WORTH_A_DEVICE
         count = max(1, min(len(self.devices), len(requests), worthwhile))
         self._start_workers(count - 1)
-        # Dealt out like cards from a sorted pack, the shares take about equally long.
+        # Round-robin over the sorted requests, so that every device takes about equally long.
         order = sorted(range(len(requests)), key=lambda index: requests[index].limit)
         shares = [order[first::count] for first in range(count)]
         mine, *theirs = ([requests[index] for index in share] for share in shares)
@@ -48,10 +49,7 @@ class Replicas:
         return [found[index] for index in range(len(requests))]
 
     def _start_workers(self, count: int) -> None:
-        # Unlike multiprocessing, loky does not run the user's script again in each worker.
-        from loky import ProcessPoolExecutor
-
-        self.workers += [ProcessPoolExecutor(1) for _ in range(count - len(self.workers))]
+        self.workers += [worker_pool(1) for _ in range(count - len(self.workers))]
 
 
 def _decode_in_worker(

@@ -1,4 +1,4 @@
-"""What is asked of a decoder, and what comes back, in token ids."""
+"""The decoder interface: search settings, requests and outputs, all in token ids."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from llmmt.runtime.iteration import batched
 
 OnProgress = Callable[[int], object]
-"""Told how many more sentences are finished."""
+"""Called with the number of sentences that have just finished."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,10 @@ def cut(ids: list[int], limit: int, stops: frozenset[int]) -> list[int]:
 
 
 def fixed_batches(requests: Sequence[Request], search: Search, rows: int) -> Iterator[list[int]]:
-    """Indices of requests of like length, for libraries that take one limit for a whole batch.
+    """Batches of indices, sorted by length, for libraries that take one limit for a whole batch.
 
-    Other outputs can be cut afterwards, but the best beam depends on the limit.
+    Beam search gets batches of equal limits, since its result depends on the limit. Other outputs
+    can be cut afterwards.
     """
     order = sorted(range(len(requests)), key=lambda i: (requests[i].limit, len(requests[i].prompt)))
     for _, alike in groupby(reversed(order), lambda i: search.beam > 1 and requests[i].limit):

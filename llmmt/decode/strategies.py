@@ -1,4 +1,4 @@
-"""Greedy, beam and sampling, a sentence at a time. Nothing here knows of models or caches.
+"""Greedy search, beam search and sampling, independent of the model and its KV cache.
 
 A sentence starts with `search.width` equal rows. At each step `choose` reduces the logits of all
 sentences to one choice a row, and each sentence's `advance` says which of its rows go on.

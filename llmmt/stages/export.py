@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from llmmt.convert.card import model_card
+from llmmt.convert.card import CARD, base_model, model_card, training_record
 from llmmt.decode.ct2 import is_ctranslate2, require_ctranslate2
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
@@ -63,7 +63,10 @@ def export(job: ExportJob) -> Manifest:
         else:
             write_ctranslate2(source, draft.path, job.weights, draft.work)
         library = "transformers" if job.format == "hf" else job.format
-        card = model_card(source, output.path.name, library, job.weights)
-        (draft.path / "README.md").write_text(card, encoding="utf-8")
-        draft.manifest.results = {"bytes": sum(f.stat().st_size for f in draft.path.iterdir())}
+        card = model_card(source, output.path.name, training_record(source), library, job.weights)
+        (draft.path / CARD).write_text(card, encoding="utf-8")
+        draft.manifest.results = {
+            "bytes": sum(file.stat().st_size for file in draft.path.iterdir()),
+            "details": {"base_model": base_model(source.name)},
+        }
     return draft.manifest

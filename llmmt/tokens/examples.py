@@ -23,20 +23,21 @@ def write_examples(
     prompts: Prompts,
     max_length: int,
 ) -> tuple[dict[str, int], int]:
-    """Return the examples written in each direction, and how many were too long to be.
+    """Write the examples. Returns how many each direction has, and how many were too long.
 
     A long example is left out whole, as a cut one would teach the model to stop early.
     """
+    end_id = prompts.end_ids(tokenizer)[0]
 
     def encode(block: tuple[Langs, list[Pair]]) -> tuple[Langs, list[list[int]], int]:
         langs, pairs = block
-        # Apart, since a token that spanned the seam could never arise when decoding.
+        # Encoded separately: in decoding, no token can span the prompt and the answer.
         asked = prompts.encode(tokenizer, langs, [pair.source for pair in pairs])
         answers = tokenizer.encode([pair.target for pair in pairs])
         halves: list[list[int]] = []
         for prompt, answer in zip(asked, answers, strict=True):
             if len(prompt) + len(answer) < max_length:
-                halves += prompt, [*answer, tokenizer.end_id]
+                halves += prompt, [*answer, end_id]
         return langs, halves, len(pairs) - len(halves) // 2
 
     written: dict[str, int] = {}

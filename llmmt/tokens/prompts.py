@@ -1,20 +1,32 @@
-"""Translation prompts. A trained model carries its own, so decoding cannot use others."""
+"""Translation prompts. A fine-tuned model stores its own, so that decoding repeats training."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 
 from llmmt.corpus.identify import UnknownDirection
 from llmmt.corpus.languages import Langs, language_name
-from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.settings import Escaped
-from llmmt.tokens.tokenizer import Tokenizer
+from llmmt.corpus.pairs import Pair
+from llmmt.runtime.errors import LlmmtError, suggestion
+from llmmt.runtime.settings import Escaped, Settings
+from llmmt.tokens.chat import ChatTemplate
+from llmmt.tokens.tokenizer import Tokenizer, fill
 
 PROMPTS_FILE = "prompts.json"
 SOURCE = "{source}"
+_FIELD = re.compile(r"\{(\w+)\}")
 _IN_JAPANESE = {"ja-en": "これを日本語から英語に翻訳してください:\n日本語: {source}\n英語:"}
+_CHAT = (
+    "Translate this from {source_name} to {target_name}. Reply with the translation only.\n\n"
+    "{source}"
+)
+
+LineBreak = Literal["cut", "join"]
+_Direction = Annotated[str, AfterValidator(lambda text: str(Langs.stored(text)))]
 
 
 def _holds_source(template: str) -> str:
@@ -24,25 +36,66 @@ def _holds_source(template: str) -> str:
 
 
 Template = Annotated[Escaped, AfterValidator(_holds_source)]
+"""A prompt as a setting."""
 
 
-def default_template(langs: Langs) -> str:
-    """Kondo et al.'s prompts; other directions follow their English one."""
-    source, target = map(language_name, langs)
+class ChatSettings(Settings, title="Chat models"):
+    chat_template: bool = True
+    """Put prompts in the model's chat template, if it has one. A model that llmmt has fine-tuned
+    keeps the format that it was trained in."""
+    system_prompt: Escaped | None = None
+    """A system message for a chat model. It may name the languages, as a prompt does."""
+
+
+def name_languages(text: str, langs: Langs, setting: str = "prompt") -> str:
+    """Fill the language fields of a prompt. `{source}` stays, and any other field is an error."""
+    values = {"source": SOURCE} if setting == "prompt" else {}
+    for side, code in langs._asdict().items():
+        values |= {f"{side}_name": language_name(code), f"{side}_code": code}
+    if unknown := [field for field in _FIELD.findall(text) if field not in values]:
+        hint = suggestion(unknown[0], values)
+        raise LlmmtError(f"The {setting} has a field {{{unknown[0]}}} that nothing fills. {hint}")
+    return _FIELD.sub(lambda match: values[match[1]], text)
+
+
+def default_template(langs: Langs, name: Callable[[str], str] = language_name) -> str:
+    """Kondo et al.'s prompts. Other directions follow their English one."""
+    source, target = map(name, langs)
     english = f"Translate this from {source} to {target}:\n{source}: {SOURCE}\n{target}:"
     return _IN_JAPANESE.get(str(langs), english)
 
 
 class Prompts(BaseModel):
-    templates: dict[str, Template]
-    """By direction, as in `en-ja`."""
+    """How a model is prompted, and where its answer ends: the contents of prompts.json.
+
+    The defaults describe a model of llmmt 0.1, whose file has only the first two keys.
+    """
+
+    templates: dict[_Direction, Annotated[str, AfterValidator(_holds_source)]]
+    """The whole prompt of each direction, as in `en-ja`, with any chat template applied."""
     start_token: bool = True
+    """Whether the start token goes before the prompt, unless the prompt begins with it."""
+    special_tokens: bool = False
+    """Whether special tokens that a template spells are those tokens, and not text."""
+    end_tokens: list[int] = []
+    """The ids that end an answer; training uses the first. Empty for the tokenizer's end token."""
+    line_break: LineBreak = "join"
+    """What happens by default to text that the model writes after a line break."""
+    chat: bool = False
+    system_prompt: str | None = None
+    user_turns: dict[_Direction, str | None] = {}
+    """For a chat model, each direction's prompt before the chat template was applied."""
 
     @classmethod
     def for_directions(
-        cls, directions: Iterable[Langs], custom: Mapping[str, str], start_token: bool = True
+        cls,
+        directions: Iterable[Langs],
+        custom: Mapping[str, str],
+        start_token: bool = True,
+        name: Callable[[str], str] = language_name,
     ) -> Self:
-        templates = {str(d): custom.get(str(d)) or default_template(d) for d in directions}
+        """Plain-text prompts, as llmmt 0.1 made them for every model."""
+        templates = {str(d): custom.get(str(d)) or default_template(d, name) for d in directions}
         return cls(templates=templates, start_token=start_token)
 
     @classmethod
@@ -57,16 +110,130 @@ class Prompts(BaseModel):
     def save(self, folder: Path) -> None:
         (folder / PROMPTS_FILE).write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
-    def template(self, langs: Langs) -> str:
-        if str(langs) not in self.templates:
+    @property
+    def directions(self) -> list[Langs]:
+        return list(map(Langs.stored, self.templates))
+
+    def direction(self, langs: Langs) -> Langs:
+        """The model's direction that serves `langs`: `en-pt` serves `en-pt_br`."""
+        if not (found := langs.closest(self.directions)):
             raise UnknownDirection(
                 f"This model was fine-tuned for {' and '.join(self.templates)}, not for {langs}. "
-                "Change --langs, or fine-tune it for that direction."
+                "Change --langs, give a --prompt, or fine-tune it for that direction."
             )
-        return self.templates[str(langs)]
+        return found
 
-    def encode(self, tokenizer: Tokenizer, langs: Langs, sources: Sequence[str]) -> list[list[int]]:
-        """Each source's prompt as ids. Training and decoding both get them here."""
-        before, after = self.template(langs).split(SOURCE)
+    def template(self, langs: Langs) -> str:
+        return self.templates[str(self.direction(langs))]
+
+    def only(self, langs: Langs) -> Self:
+        """A copy without the other directions."""
+        kept = {key: text for key, text in self.templates.items() if key == str(langs)}
+        return self.model_copy(update={"templates": kept})
+
+    def end_ids(self, tokenizer: Tokenizer) -> list[int]:
+        return self.end_tokens or [tokenizer.end_id]
+
+    def holds_special_tokens(self, tokenizer: Tokenizer) -> bool:
+        return self.special_tokens and any(
+            map(tokenizer.special_tokens_in, self.templates.values())
+        )
+
+    def opening(self, tokenizer: Tokenizer, langs: Langs) -> list[int]:
+        """The start token, if it has to be added before this direction's template."""
         start = tokenizer.opening(self.start_token)
-        return [start + ids for ids in tokenizer.encode([before + s + after for s in sources])]
+        spelt = start and self.template(langs).startswith(tokenizer.token(start[0]))
+        return [] if spelt and self.special_tokens else start
+
+    def encode(
+        self,
+        tokenizer: Tokenizer,
+        langs: Langs,
+        sources: Sequence[str],
+        examples: Sequence[Pair] = (),
+    ) -> list[list[int]]:
+        """Each source's prompt as ids, after any few-shot `examples`, for training and decoding."""
+        parts = self._parts(tokenizer, langs, len(examples))
+        fillings = [[*chain(*examples), source] for source in sources]
+        if self.special_tokens:
+            encoded = tokenizer.encode_template(parts, fillings)
+        else:
+            encoded = tokenizer.encode([fill(parts, filling) for filling in fillings])
+        start = self.opening(tokenizer, langs)
+        return [start + ids for ids in encoded]
+
+    def _parts(self, tokenizer: Tokenizer, langs: Langs, shots: int) -> list[str]:
+        """The text around the sides of each example, and around the source."""
+        before, after = self.template(langs).split(SOURCE)
+        if shots and self.chat:
+            return self._chat_parts(tokenizer, self.direction(langs), shots)
+        gap = "" if after[-1:].isspace() else " "
+        return [before, *[after + gap, f"\n\n{before}"] * shots, after]
+
+    def _chat_parts(self, tokenizer: Tokenizer, langs: Langs, shots: int) -> list[str]:
+        if not (template := ChatTemplate.of(tokenizer)):
+            raise LlmmtError(f"{tokenizer.folder} has lost its chat template. Copy it again.")
+        system = self.system_prompt and name_languages(self.system_prompt, langs, "system prompt")
+        return template.parts(langs, self.user_turns[str(langs)], system, shots)
+
+    def extended(
+        self, tokenizer: Tokenizer, wanted: Mapping[Langs, str | None], system_prompt: str | None
+    ) -> "Prompts":
+        """These prompts, with one in the same format for each `wanted` direction.
+
+        Its value is the prompt's words. None keeps the direction's words, or takes the default.
+        """
+        new = self.model_copy(deep=True)
+        changed = {d: words for d, words in wanted.items() if words or str(d) not in self.templates}
+        if system_prompt is not None and system_prompt != self.system_prompt:
+            if not self.chat:
+                raise LlmmtError(
+                    "--system-prompt needs a chat template, and this model is prompted without "
+                    "one. Put the words in the prompt instead."
+                )
+            new.system_prompt = system_prompt
+            changed = dict.fromkeys(self.directions) | changed
+        for langs, words in changed.items():
+            new._write(tokenizer, langs, words and name_languages(words, langs))
+        if changed and not self.special_tokens:
+            new._read_special_tokens(tokenizer, set(map(str, changed)))
+        return new
+
+    def _write(self, tokenizer: Tokenizer, langs: Langs, words: str | None) -> None:
+        key = str(langs)
+        if not self.chat:
+            self.templates[key] = words or default_template(langs)
+            return
+        template = ChatTemplate.of(tokenizer)
+        default = None if template and template.takes_languages else name_languages(_CHAT, langs)
+        self.user_turns[key] = words or self.user_turns.get(key, default)
+        self.templates[key] = SOURCE.join(self._chat_parts(tokenizer, langs, 0))
+        if template and (end := template.end_of_turn(langs)) is not None:
+            self.end_tokens = list(dict.fromkeys([end, *self.end_tokens]))
+
+    def _read_special_tokens(self, tokenizer: Tokenizer, changed: set[str]) -> None:
+        """llmmt 0.1 read them as text. New prompts do not, but kept ones must keep their ids."""
+        spelling = {
+            key for key, text in self.templates.items() if tokenizer.special_tokens_in(text)
+        }
+        if (kept := spelling - changed) and spelling & changed:
+            raise LlmmtError(
+                f"This model was trained to read the special tokens in its {min(kept)} prompt as "
+                "text, which new prompts do not. Give a prompt for that direction too."
+            )
+        self.special_tokens = not kept
+
+
+def untrained_prompts(
+    tokenizer: Tokenizer, end_tokens: Sequence[int], chat_template: bool
+) -> Prompts:
+    """The format of a model that llmmt has not fine-tuned. It has no directions yet."""
+    chat = chat_template and ChatTemplate.of(tokenizer) is not None
+    return Prompts(
+        templates={},
+        start_token=not chat and tokenizer.adds_start_token,
+        special_tokens=True,
+        end_tokens=list(dict.fromkeys([tokenizer.end_id, *end_tokens])),
+        line_break="cut",
+        chat=chat,
+    )

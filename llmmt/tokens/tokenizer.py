@@ -26,6 +26,7 @@ _CONFIGS = ("special_tokens_map.json", "tokenizer_config.json")
 _COMPANIONS = ("spiece.vocab", "vocab.json", "merges.txt", "added_tokens.json")
 _MARIAN_COMPANIONS = ("target.spm", "target_vocab.json")
 TOKENIZER_FILES = (*_DEFINITIONS, *_CONFIGS, *_COMPANIONS, *_MARIAN_COMPANIONS)
+_M2M100 = "sentencepiece.bpe.model"  # NLLB has one too, beside the tokenizer.json that counts
 CHAT_TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json")
 SAME_IDS = "llmmt_same_ids"
 """A key of tokenizer_config.json. It maps the fingerprint of a rewritten tokenizer.json to the
@@ -43,8 +44,8 @@ class Tokenizer(ABC):
         self.config: dict[str, Any] = {}
         for file in self.configs:
             self.config.update(json.loads(file.read_bytes()))
-        self.start_id = self._special_id(self.config.get("bos_token", "<s>"))
-        end_id = self._special_id(self.config.get("eos_token", "</s>"))
+        self.start_id = self._named_id("bos_token", "<s>")
+        end_id = self._named_id("eos_token", "</s>")
         if end_id is None:
             raise LlmmtError(
                 f"{self.folder}: the tokenizer has no end token. "
@@ -80,9 +81,17 @@ class Tokenizer(ABC):
     def adds_start_token(self) -> bool:
         """Whether the tokenizer's own files put the start token before a text."""
 
-    def _special_id(self, token: str | dict[str, str] | None) -> int | None:
-        if isinstance(token, dict):
-            token = token["content"]
+    @cached_property
+    def named_tokens(self) -> dict[str, str]:
+        """The tokens that the config names, such as `bos_token`."""
+        return {
+            name: token["content"] if isinstance(token, dict) else token
+            for name, token in self.config.items()
+            if name.endswith("_token") and isinstance(token, str | dict)
+        }
+
+    def _named_id(self, name: str, default: str) -> int | None:
+        token = self.named_tokens.get(name) if name in self.config else default
         return None if token is None else self.token_id(token)
 
     @cached_property
@@ -101,7 +110,7 @@ class Tokenizer(ABC):
 
         Special tokens that `parts` spell are those tokens. The sentences stay text.
         """
-        texts = ["".join(chain(*zip(parts, (*row, ""), strict=True))) for row in fillings]
+        texts = [fill(parts, row) for row in fillings]
         expected = [token for part in parts for token in self.special_tokens_in(part)]
         if not expected:
             return self.encode(texts)
@@ -134,7 +143,7 @@ class Tokenizer(ABC):
     @property
     def files(self) -> list[Path]:
         """What decides the ids. Stored manifests fingerprint this list, so it must not grow."""
-        return self._existing(TOKENIZER_FILES)
+        return list(dict.fromkeys([*self._existing(TOKENIZER_FILES), self.definition]))
 
     @property
     def chat_template_files(self) -> list[Path]:
@@ -166,6 +175,11 @@ class Tokenizer(ABC):
                 f"sentences: {lost[0][0]!r} comes back as {lost[0][1]!r}. "
                 "Use a model whose tokenizer covers both languages."
             )
+
+
+def fill(parts: Sequence[str], sentences: Sequence[str]) -> str:
+    """`parts` with a sentence between each two."""
+    return "".join(chain(*zip(parts, (*sentences, ""), strict=True)))
 
 
 def _letters(text: str) -> str:
@@ -276,8 +290,8 @@ def _ids(backend: Any, texts: Sequence[str]) -> list[list[int]]:
 
 def load_tokenizer(model: str | Path) -> Tokenizer:
     """The tokenizer of a folder or a hub repository. No weights are fetched."""
-    folder = fetch(str(model), TOKENIZER_FILES + CHAT_TEMPLATE_FILES)
-    definition = next((folder / name for name in _DEFINITIONS if (folder / name).exists()), None)
+    folder = fetch(str(model), (*TOKENIZER_FILES, _M2M100, *CHAT_TEMPLATE_FILES))
+    definition = next(filter(Path.exists, (folder / x for x in (*_DEFINITIONS, _M2M100))), None)
     if definition is None:
         raise LlmmtError(f"{model} has no tokenizer. It needs one of {', '.join(_DEFINITIONS)}.")
     try:

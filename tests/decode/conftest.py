@@ -7,6 +7,7 @@ from llmmt.corpus.languages import Langs
 from llmmt.models.folders import ModelFolder
 from llmmt.models.loading import load_causal_lm
 from llmmt.tokens.prompts import Prompts
+from tests.decode.chat_models import save_chat_model, save_chat_tokenizer
 from tests.helpers import save_tiny_model
 
 
@@ -38,4 +39,18 @@ def tuned(tmp_path_factory, base):
 def load():
     return lambda folder: load_causal_lm(
         ModelFolder(str(folder)), torch.float32, torch.device("cpu")
+    )
+
+
+@pytest.fixture(scope="session")
+def chat_tokenizer(tmp_path_factory, pairs):
+    texts = [side for pair in pairs for side in pair]
+    return save_chat_tokenizer(tmp_path_factory.mktemp("chat-tokenizer"), texts)
+
+
+@pytest.fixture(scope="session")
+def chat_model(tmp_path_factory, chat_tokenizer):
+    """Makes a model with one of `chat_models.TEMPLATES`, or with none."""
+    return lambda *args, **kwargs: save_chat_model(
+        tmp_path_factory.mktemp("chat"), chat_tokenizer, *args, **kwargs
     )

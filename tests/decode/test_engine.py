@@ -5,10 +5,11 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from llmmt.decode.causal import engine
+from llmmt.decode.causal import engine, generate
 from llmmt.decode.causal.engine import COVERED, CausalEngine
 from llmmt.decode.causal.generate import Generate, causal_decoder
 from llmmt.decode.causal.kv_cache import KVCache
+from llmmt.decode.causal.probe import UnsupportedAttention
 from llmmt.decode.search import Request, Search
 from llmmt.runtime.errors import LlmmtError
 from tests.decode.reference import STOPS, decode, generate_alone, uneven_requests
@@ -59,12 +60,49 @@ def test_others_go_through_generate_without_the_models_own_options(lively, load,
     assert model.generation_config.repetition_penalty == 5.0
 
 
+def test_config_keys_that_the_model_ignores_are_ignored(lively, load):
+    model, requests = load(lively("gpt_neox", num_key_value_heads=1)), uneven_requests(3)
+    decoder = causal_decoder(model)
+    assert isinstance(decoder, CausalEngine)
+    assert decode(decoder, requests, Search()) == [
+        [generate_alone(model, request, STOPS)] for request in requests
+    ]
+
+
+@pytest.mark.parametrize(
+    "argument", [{"sliding_window": 4}, {"softcap": 1.0}, {"is_causal": False}]
+)
+def test_an_unknown_attention_argument_is_never_ignored(lively, load, capsys, argument):
+    model = load(lively("llama"))
+    model.model.layers[1].self_attn.register_forward_pre_hook(
+        lambda module, args, kwargs: (args, kwargs | argument), with_kwargs=True
+    )
+    with pytest.raises(UnsupportedAttention):
+        CausalEngine(model)
+    assert isinstance(causal_decoder(model), Generate)
+    assert next(iter(argument)) in capsys.readouterr().err
+    assert model.config._attn_implementation == "sdpa"
+
+
+def test_generate_keeps_few_beam_candidates_under_many_stop_tokens(model, monkeypatch):
+    stops, requests, kept = frozenset(range(3, 250)), uneven_requests(6), []
+    expected = [[generate_alone(model, request, stops, num_beams=3)] for request in requests]
+    has_stopped = generate._StopTokens.has_stopped
+    monkeypatch.setattr(
+        generate._StopTokens,
+        "has_stopped",
+        lambda self, rows, scores: kept.append(len(rows)) or has_stopped(self, rows, scores),
+    )
+    assert decode(Generate(model, 3), requests, Search(beam=3), stops) == expected
+    assert max(kept) == 3 * (3 + 1)
+
+
 def test_no_token_is_computed_twice_or_for_padding(model):
-    requests, seen = uneven_requests(20), []
+    requests, decoder, seen = uneven_requests(20), CausalEngine(model, 8), []
     hook = model.get_input_embeddings().register_forward_hook(
         lambda module, inputs, output: seen.append(inputs[0].numel())
     )
-    outputs = decode(CausalEngine(model, 8), requests, Search())
+    outputs = decode(decoder, requests, Search())
     hook.remove()
     own = sum(len(r.prompt) - 4 + len(out) - 1 for r, (out,) in zip(requests, outputs, strict=True))
     assert sum(seen) == 4 + own

@@ -66,7 +66,7 @@ def test_other_sentencepiece_models_convert_too(kind, tmp_path):
     )
     (tmp_path / "tokenizer.model").write_bytes(model.getvalue())
     (out := tmp_path / "out").mkdir()
-    save_portable(load_tokenizer(tmp_path), out, False, [])
+    save_portable(load_tokenizer(tmp_path), out, False)
     pieces = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     assert AutoTokenizer.from_pretrained(out)(lines).input_ids == pieces.encode(lines)
 

@@ -2,6 +2,7 @@ import io
 import subprocess
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count
 
@@ -92,16 +93,28 @@ def test_a_base_model_is_shown_its_examples(base, corpus_file, pairs):
 def test_line_breaks_from_the_model_shift_nothing(tuned):
     tokenizer = load_tokenizer(tuned)
 
-    def translated(text, ending, prompts):
+    def translated(text, ending, prompts, **options):
         decoder = Scripted(tokenizer.encode([text])[0] + ending)
-        return CausalBackend(lambda: decoder, tokenizer, prompts, 256).translate(
-            ["x"], TranslationOptions(EN_JA), int
-        )
+        backend = CausalBackend(lambda: decoder, tokenizer, prompts, 256)
+        return backend.translate(["x"], TranslationOptions(EN_JA, **options), int)[0][0]
 
-    own = Prompts.load(tuned)
-    assert translated("a\nb\rc\u2028d", [3], own) == [[Translation("a b c d", False)]]
-    assert translated("a\n", [], own) == [[Translation("a", True)]]
-    assert translated(" a\n", [], None) == [[Translation("a", False)]]
+    released = Prompts.load(tuned)
+    assert translated("a\nb\rc\u2028d", [3], released) == Translation("a b c d", False, True)
+    assert translated("a\n", [], released) == Translation("a", True)
+    assert translated("a\nb", [3], released, line_break="cut") == Translation("a", False, True)
+    assert translated(" a\n", [], None) == Translation("a", False)
+    new = released.model_copy(update={"line_break": "cut"})
+    assert translated("\na\n\nb", [], new) == Translation("a", False, True)
+    assert translated("a\n", [3], new) == Translation("a", False, False)
+    assert translated("a\nb", [3], new, line_break="join") == Translation("a b", False, True)
+
+
+def test_threads_share_a_translator(tuned, pairs):
+    translator = llmmt.Translator(tuned, "en-ja")
+    calls = [[pair.source for pair in pairs[n : n + 2]] for n in range(6)]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(translator, calls))
+    assert together == list(map(translator, calls))
 
 
 def test_the_limit_follows_the_source_and_the_model(tuned, sources):

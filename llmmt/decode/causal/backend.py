@@ -9,12 +9,12 @@ from llmmt.corpus.lines import one_line
 from llmmt.decode.backend import SPARE_TOKENS, TooLong, Translation, TranslationOptions
 from llmmt.decode.search import Decoder, OnProgress, Request
 from llmmt.runtime.errors import LlmmtError
-from llmmt.tokens.prompts import SOURCE, Prompts, default_template
+from llmmt.tokens.prompts import LineBreak, Prompts, untrained_prompts
 from llmmt.tokens.tokenizer import Tokenizer
 
 
 class CausalBackend:
-    """A `Backend`. With no `prompts` of its own the model is a base model."""
+    """A `Backend`. A fine-tuned model has `prompts`; any other has only its `end_tokens`."""
 
     default_beam = 1
 
@@ -24,9 +24,11 @@ class CausalBackend:
         tokenizer: Tokenizer,
         prompts: Prompts | None,
         max_length: int | None,
+        end_tokens: Sequence[int] = (),
     ) -> None:
         self.decoder = cache(load)
         self.tokenizer, self.prompts, self.max_length = tokenizer, prompts, max_length
+        self.end_tokens = end_tokens
 
     def check(self, sources: Sequence[str], task: TranslationOptions) -> None:
         self.requests(sources, task)
@@ -34,12 +36,16 @@ class CausalBackend:
     def translate(
         self, sources: Sequence[str], task: TranslationOptions, tick: OnProgress
     ) -> list[list[Translation]]:
-        requests = self.requests(sources, task)
-        outputs = self.decoder().decode(requests, task.search, self.stops, tick)
-        return [list(map(self._translation, candidates)) for candidates in outputs]
+        requests, stops = self.requests(sources, task), self.stops(task)
+        prompts = self._prompts(task)
+        ends, rule = prompts.end_ids(self.tokenizer), task.line_break or prompts.line_break
+        return [
+            [self._translation(ids, ends, stops, rule) for ids in candidates]
+            for candidates in self.decoder().decode(requests, task.search, stops, tick)
+        ]
 
     def requests(self, sources: Sequence[str], task: TranslationOptions) -> list[Request]:
-        prompts = self._prompts(task).encode(self.tokenizer, task.langs, sources)
+        prompts = self._prompts(task).encode(self.tokenizer, task.langs, sources, task.examples)
         ratio = task.length_ratio * _expansion(self.tokenizer, task.langs)
         requests = []
         for index, source in enumerate(self.tokenizer.encode(sources)):
@@ -55,36 +61,45 @@ class CausalBackend:
             requests.append(Request(prompt, min(limit, room)))
         return requests
 
+    def stops(self, task: TranslationOptions) -> frozenset[int]:
+        """The end tokens. A base model has not learnt to write one, so a line break counts too."""
+        prompts = self._prompts(task)
+        is_base = not (self.prompts or prompts.chat)
+        breaks = self._line_break_tokens if is_base and task.line_break != "join" else []
+        return frozenset([*prompts.end_ids(self.tokenizer), *breaks])
+
     @cached_property
-    def stops(self) -> frozenset[int]:
-        """A base model has not learnt to end a translation, so the end of its line counts too."""
-        ids = () if self.prompts else range(len(self.tokenizer))
-        breaks = [id_ for id_ in ids if "\n" in self.tokenizer.decode([id_])]
-        return frozenset([self.tokenizer.end_id, *breaks])
+    def _line_break_tokens(self) -> list[int]:
+        return [id_ for id_ in range(len(self.tokenizer)) if "\n" in self.tokenizer.decode([id_])]
 
     def _prompts(self, task: TranslationOptions) -> Prompts:
-        if self.prompts:
+        own, langs = self.prompts, task.langs
+        if own and not task.prompt:
             if task.examples:
-                raise LlmmtError("A fine-tuned model takes only its own prompts. Drop --examples.")
-            return self.prompts
-        template = default_template(task.langs)
-        shown = [f"{template.replace(SOURCE, source)} {to}\n\n" for source, to in task.examples]
-        if any(SOURCE in example for example in shown):
-            raise LlmmtError(f"An example holds the text {SOURCE}. Remove it from --examples.")
-        return Prompts(templates={str(task.langs): "".join(shown) + template})
+                raise LlmmtError(
+                    "A fine-tuned model takes only its own prompts. Drop --examples, or give a "
+                    "--prompt to show them in."
+                )
+            langs = own.direction(langs)
+        own = own or untrained_prompts(self.tokenizer, self.end_tokens, task.chat_template)
+        return own.only(langs).extended(self.tokenizer, {langs: task.prompt}, task.system_prompt)
 
-    def _translation(self, ids: list[int]) -> Translation:
-        text = self.tokenizer.decode(ids[:-1] if ids[-1] == self.tokenizer.end_id else ids)
-        if not self.prompts:
-            text = text.partition("\n")[0]
-        return Translation(one_line(text.replace("\0", "")), ids[-1] not in self.stops)
+    def _translation(
+        self, ids: list[int], ends: list[int], stops: frozenset[int], rule: LineBreak
+    ) -> Translation:
+        text = self.tokenizer.decode(ids[:-1] if ids[-1] in ends else ids).replace("\0", "")
+        first, line_break, rest = text.lstrip().partition("\n")
+        reached_limit, extra_lines = ids[-1] not in stops, bool(rest.strip())
+        if rule == "join":
+            return Translation(one_line(text), reached_limit, extra_lines)
+        return Translation(one_line(first), reached_limit and not line_break, extra_lines)
 
 
 def _expansion(tokenizer: Tokenizer, langs: Langs) -> float:
     """How many more tokens the target language takes than the source, and at least 1.
 
-    A tokenizer made for English spends three times as many on Japanese. The names of the world's
-    countries are a parallel text that is at hand for every language.
+    A tokenizer made for English spends three times as many on Japanese. The ratio is measured on
+    the names of the world's countries, which Babel has in every language.
     """
     from babel import Locale, UnknownLocaleError
 

@@ -11,7 +11,8 @@ import psutil
 import torch
 from torch.nn.attention import sdpa_kernel
 
-from llmmt.decode.causal.kv_cache import ATTENTION, CacheShape, KVCache
+from llmmt.decode.causal.kv_cache import ATTENTION, KVCache
+from llmmt.decode.causal.probe import PROBE, probe_attention
 from llmmt.decode.causal.steps import WIDTH_STEP, CausalSteps, CudaGraphs, Recorder, round_up
 from llmmt.decode.search import OnProgress, Request, Search
 from llmmt.decode.strategies import Sentence, strategy
@@ -23,10 +24,11 @@ from llmmt.runtime.errors import LlmmtError
 COVERED = ("gemma", "gpt_neox", "granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3")
 # Beyond these sizes, matrix products get no faster.
 _ROWS = {"cpu": 128, "cuda": 1024}
-_PROMPT_TOKENS = {"cpu": 1024, "cuda": 8192}
+_PREFILL_TOKENS = {"cpu": 1024, "cuda": 8192}
 
 
 def covers(config: Any) -> bool:
+    """Whether the engine is made for this architecture."""
     if config.model_type not in COVERED:
         return False
     # These two change their frequencies with the longest row, so rows would affect each other.
@@ -48,6 +50,12 @@ class CausalEngine:
 
     model: Any
     max_rows: int | None = None
+    cuda_graphs: bool = True
+
+    def __post_init__(self) -> None:
+        """Raises `UnsupportedAttention` if the engine would not compute what the model does."""
+        with self._attending_with(PROBE):
+            self.shape = probe_attention(self.model)
 
     def decode(
         self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: OnProgress
@@ -55,7 +63,7 @@ class CausalEngine:
         outputs: list[list[list[int]]] = [[] for _ in requests]
         if not requests:
             return outputs
-        with self._attending_to_slots(), fast_linear_layers(self.model):
+        with self._attending_with(ATTENTION), fast_linear_layers(self.model):
             for index, output in _Scheduler(self, requests, search, stops).run():
                 outputs[index] = output
                 tick(1)
@@ -66,14 +74,13 @@ class CausalEngine:
 
     def recorder(self) -> Recorder | None:
         # A graph would outlive the casts that autocast caches.
-        if self.model.device.type == "cuda" and not torch.is_autocast_enabled("cuda"):
-            return CudaGraphs(self.model.device)
-        return None
+        possible = self.model.device.type == "cuda" and not torch.is_autocast_enabled("cuda")
+        return CudaGraphs(self.model.device) if self.cuda_graphs and possible else None
 
     @contextmanager
-    def _attending_to_slots(self) -> Iterator[None]:
+    def _attending_with(self, attention: str) -> Iterator[None]:
         device, earlier = self.model.device, self.model.config._attn_implementation
-        self.model.set_attn_implementation(ATTENTION)
+        self.model.set_attn_implementation(attention)
         try:
             # Not inference mode, whose tensors would break a model that goes on training.
             with (
@@ -100,7 +107,7 @@ class _Running:
 
 
 class _Scheduler:
-    """One call's work. Rows always fill the first slots, so that a step reads one block."""
+    """Schedules one call. Rows fill the first slots, so that a decode step reads one block."""
 
     def __init__(
         self,
@@ -122,11 +129,11 @@ class _Scheduler:
         model, device = engine.model, engine.model.device
         autocast = torch.is_autocast_enabled(device.type)
         dtype = torch.get_autocast_dtype(device.type) if autocast else model.dtype
-        self.shape = CacheShape.of(model.config, dtype)
+        self.shape = engine.shape._replace(dtype=dtype)
         self.memory = free_memory(device)
         self.logit_bytes = 16 * model.config.vocab_size  # a few copies, in fp32
         self.max_rows = max(engine.max_rows or _ROWS[device.type], search.width)
-        self.prompt_tokens = _PROMPT_TOKENS[device.type]
+        self.prefill_tokens = _PREFILL_TOKENS[device.type]
         length = max(self.lengths)
         self.cache = KVCache(self.shape, self._slots_for(length), length, device)
         self.passes = CausalSteps(model, self.cache, engine.recorder())
@@ -134,12 +141,12 @@ class _Scheduler:
     def run(self) -> Iterator[tuple[int, list[list[int]]]]:
         # Each prompt keeps its last token, whose logits start the output.
         columns = zip(*(request.prompt[:-1] for request in self.requests), strict=False)
-        opening = [ids[0] for ids in takewhile(lambda ids: len(set(ids)) == 1, columns)]
-        if opening and len(self.requests) > 1:
-            self.passes.prefill_prefix(opening)
+        prefix = [ids[0] for ids in takewhile(lambda ids: len(set(ids)) == 1, columns)]
+        if prefix and len(self.requests) > 1:
+            self.passes.prefill_prefix(prefix)
         while self.waiting or self.running:
             self._widen()
-            logits = [self.passes.step(self.tokens, self.positions)] if self.running else []
+            logits = [self.passes.decode_step(self.tokens, self.positions)] if self.running else []
             logits += self._admit()
             yield from self._advance(torch.cat(logits) if len(logits) > 1 else logits[0])
 
@@ -154,14 +161,14 @@ class _Scheduler:
         return min(fitting, self.max_rows, unfinished * self.search.width)
 
     def _widen(self) -> None:
-        """Once the long sentences are done, the same memory holds more rows."""
+        """Give the KV cache more slots once the long sentences are done."""
         if self.waiting:
             length = self.lengths[self.running[0].index if self.running else self.waiting[0]]
             if (slots := self._slots_for(length)) >= 1.3 * self.cache.slots:
                 self.passes.widen(slots, length)
 
     def _admit(self) -> list[torch.Tensor]:
-        """Start waiting sentences, once enough of them fit to be worth a pass of their own."""
+        """Prefill waiting sentences, once enough of them fit to be worth a forward pass."""
         places = self.cache.slots // self.search.width
         count = min(places - len(self.running), len(self.waiting))
         if count < min(places // 8, len(self.waiting)):
@@ -169,9 +176,9 @@ class _Scheduler:
         logits, slot = [], len(self.tokens)
         while count:
             longest = max(len(self.requests[i].prompt) for i in islice(self.waiting, count))
-            together = min(count, max(1, self.prompt_tokens // longest))
+            together = min(count, max(1, self.prefill_tokens // longest))
             indices = [self.waiting.popleft() for _ in range(together)]
-            logits.append(self.passes.prompts(slot, [self.requests[i].prompt for i in indices]))
+            logits.append(self.passes.prefill(slot, [self.requests[i].prompt for i in indices]))
             for index in indices:
                 request = self.requests[index]
                 sentence = self.strategy(request, self.search, self.stops)
@@ -206,7 +213,7 @@ class _Scheduler:
             entry.position += 1
 
     def _place(self, parents: list[int]) -> list[int]:
-        """A slot for each new row: its parent's if it can have that, or else a copy in a gap."""
+        """Give each new row its parent's slot, or else copy the parent's KV cache to a free one."""
         taken, movers, slots = set(), [], list(parents)
         for row, parent in enumerate(parents):
             if parent < len(parents) and parent not in taken:

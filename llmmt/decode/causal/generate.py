@@ -1,4 +1,4 @@
-"""Decoders for any causal language model in memory."""
+"""Chooses between the engine and transformers' `generate` for a causal LM in memory."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -6,14 +6,27 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import GenerationConfig
+from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
 from llmmt.decode.causal.engine import CausalEngine, covers
+from llmmt.decode.causal.probe import UnsupportedAttention
+from llmmt.decode.causal.trial import decoding_path
 from llmmt.decode.search import Decoder, OnProgress, Request, Search, cut, fixed_batches
+from llmmt.runtime.progress import say
 
 
 def causal_decoder(model: Any, max_rows: int | None = None) -> Decoder:
-    return CausalEngine(model, max_rows) if covers(model.config) else Generate(model, max_rows)
+    if covers(model.config):
+        try:
+            engine = CausalEngine(model, max_rows)
+        except UnsupportedAttention as reason:
+            say(f"Decoding with transformers' generate, because {reason}.")
+        else:
+            path = decoding_path(model)
+            engine.cuda_graphs = path.cuda_graphs
+            if path.engine:
+                return engine
+    return Generate(model, max_rows)
 
 
 @contextmanager
@@ -65,6 +78,7 @@ class Generate:
         padding = min(stops)
         ids = [[padding] * (longest - len(r.prompt)) + r.prompt for r in batch]
         mask = [[0] * (longest - len(r.prompt)) + [1] * len(r.prompt) for r in batch]
+        stopping = _StopTokens(stops, search.beam, self.model.device)
         options: dict[str, Any] = {}
         if search.samples:
             options = {"do_sample": True, "top_k": 0, "epsilon_cutoff": search.epsilon}
@@ -72,12 +86,36 @@ class Generate:
             torch.manual_seed(search.seed)
         elif search.beam > 1:
             options = {"num_beams": search.beam, "length_penalty": search.length_penalty}
+            options["logits_processor"] = LogitsProcessorList([stopping.keep_best])
         return self.model.generate(
             input_ids=torch.tensor(ids, device=self.model.device),
             attention_mask=torch.tensor(mask, device=self.model.device),
             max_new_tokens=limit,
-            eos_token_id=sorted(stops),
+            eos_token_id=sorted(stops)[: search.beam],
+            stopping_criteria=StoppingCriteriaList([stopping.has_stopped]),
             pad_token_id=padding,
             use_cache=True,
             **options,
         )[:, longest:].tolist()
+
+
+class _StopTokens:
+    """Stops `generate` at any of many tokens, with the results of listing them as `eos_token_id`.
+
+    Its beam search copies `beam` candidates for each listed token at every step, and a base model
+    has thousands that hold a line break. Only a row's best `beam` of them can end a hypothesis, so
+    the rest are masked, and listing `beam` tokens reserves enough candidates.
+    """
+
+    def __init__(self, stops: frozenset[int], beam: int, device: torch.device) -> None:
+        self.ids, self.beam = torch.tensor(sorted(stops), device=device), beam
+        self.is_stop = torch.zeros(max(stops) + 2, dtype=torch.bool, device=device)
+        self.is_stop[self.ids] = True
+
+    def has_stopped(self, rows: torch.Tensor, scores: Any, **unused: Any) -> torch.Tensor:
+        return self.is_stop[rows[:, -1].clamp(max=len(self.is_stop) - 1)]
+
+    def keep_best(self, rows: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        best = scores[:, self.ids].topk(min(self.beam, len(self.ids)))
+        masked = scores.index_fill(-1, self.ids, -torch.inf)
+        return masked.scatter_(-1, self.ids[best.indices], best.values)

@@ -1,8 +1,8 @@
-"""The keys and values of a batch, one slot a row, and the attention that reads them."""
+"""The KV cache, with one slot for each row of the batch, and the attention that reads it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
@@ -14,15 +14,10 @@ ATTENTION = "llmmt_slots"
 class CacheShape(NamedTuple):
     layers: int
     heads: int
+    """Key and value heads."""
+    queries_per_head: int
     head_size: int
     dtype: torch.dtype
-
-    @classmethod
-    def of(cls, config: Any, dtype: torch.dtype) -> Self:
-        query_heads = config.num_attention_heads
-        heads = getattr(config, "num_key_value_heads", None) or query_heads
-        head_size = getattr(config, "head_dim", None) or config.hidden_size // query_heads
-        return cls(config.num_hidden_layers, heads, head_size, dtype)
 
     @property
     def token_bytes(self) -> int:
@@ -41,8 +36,8 @@ class KVCache:
         size = (2, self.slots, self.shape.heads, self.length, self.shape.head_size)
         return torch.empty(size, dtype=self.shape.dtype, device=self.device)
 
-    def reach(self, width: int) -> None:
-        """Clear positions before their first use: a mask does not hide a stray NaN."""
+    def zero_up_to(self, width: int) -> None:
+        """Zero positions before their first use: a mask does not hide a NaN in fresh memory."""
         if width > self._cleared:
             for layer in self.layers:
                 layer[:, :, :, self._cleared : width] = 0
@@ -54,7 +49,7 @@ class KVCache:
             layer[:, target, :, :width] = layer[:, source, :, :width]
 
     def widen(self, slots: int, length: int) -> None:
-        """Trade length for more slots, a layer at a time, so that memory need not hold both."""
+        """Reallocate with more and shorter slots, a layer at a time to keep the peak low."""
         old_slots, self.slots, self.length = self.slots, slots, length
         kept = self._cleared = min(self._cleared, length)
         for index in range(len(self.layers)):
@@ -88,16 +83,19 @@ def attend(
     *,
     placement: Placement,
     scaling: float | None = None,
-    **unused: Any,
+    **checked: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Store the new keys and values, then attend within each slot."""
+    """Store the new keys and values, then attend within each slot.
+
+    `probe.py` has made sure that the other arguments change nothing.
+    """
     rows, columns, mask = placement.rows, placement.columns, placement.mask
     keys, values = placement.cache.layers[module.layer_idx][:, placement.slots]
     queries, key, value = (x[0].transpose(0, 1).to(keys.dtype) for x in (query, key, value))
     keys[rows, :, placement.positions] = key
     values[rows, :, placement.positions] = value
 
-    # Heads that share keys become further queries of one head, so that no key is repeated.
+    # Grouped-query attention: a group's heads become extra queries, so that no key is repeated.
     slots, heads, _, size = keys.shape
     query_heads = queries.shape[1]
     if columns is not None:

@@ -1,4 +1,4 @@
-"""The two forward passes of decoding: over new prompts, and over one token of each row."""
+"""The two forward passes of decoding: the prefill of new prompts, and the decode step."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ _USES_BEFORE_RECORDING = 2
 
 DecodeStep = Callable[[], torch.Tensor]
 Recorder = Callable[[DecodeStep], DecodeStep]
-"""Turns a step into one that repeats it on the same memory."""
+"""Captures a decode step, and returns a function that replays it on the same buffers."""
 
 
 def round_up(number: int, step: int) -> int:
@@ -22,7 +22,7 @@ def round_up(number: int, step: int) -> int:
 
 
 class CudaGraphs:
-    """A `Recorder`. Its graphs share their memory, so a result lasts only until the next step."""
+    """A `Recorder`. Its graphs share a memory pool, so a result lasts only until the next step."""
 
     def __init__(self, device: torch.device) -> None:
         self.stream = torch.cuda.Stream(device)
@@ -37,8 +37,10 @@ class CudaGraphs:
                 step()  # cuBLAS sets up each stream on first use, which cannot be recorded
             # Not `torch.cuda.graph`, which would empty the allocator's cache for every shape.
             graph.capture_begin(self.pool, capture_error_mode="thread_local")
-            logits = step()
-            graph.capture_end()
+            try:
+                logits = step()
+            finally:  # or the stream would go on capturing, and nothing else could run
+                graph.capture_end()
         torch.cuda.current_stream().wait_stream(self.stream)
         self.latest = graph
 
@@ -50,12 +52,12 @@ class CudaGraphs:
 
 
 class CausalSteps:
-    """With a `recorder`, steps are padded to a few shapes, and a shape that recurs is replayed."""
+    """With a `recorder`, decode steps are padded to a few shapes, and recurring ones replayed."""
 
     def __init__(self, model: Any, cache: KVCache, recorder: Recorder | None) -> None:
         self.model, self.cache, self.recorder = model, cache, recorder
-        self._opening: list[torch.Tensor] = []
-        self._opening_length = 0
+        self._prefix: list[torch.Tensor] = []
+        self._prefix_length = 0
         self._forget_steps()
 
     def _forget_steps(self) -> None:
@@ -69,35 +71,35 @@ class CausalSteps:
         self._forget_steps()
         torch.cuda.empty_cache()  # the old layers, which could not be freed during a recording
 
-    def prefill_prefix(self, opening: list[int]) -> None:
-        """Compute the tokens that start every prompt, once."""
-        self.prompts(0, [opening])
-        self._opening = [layer[:, :1, :, : len(opening)].clone() for layer in self.cache.layers]
-        self._opening_length = len(opening)
+    def prefill_prefix(self, prefix: list[int]) -> None:
+        """Prefill the prefix that all prompts share, once, and keep its keys and values."""
+        self.prefill(0, [prefix])
+        self._prefix = [layer[:, :1, :, : len(prefix)].clone() for layer in self.cache.layers]
+        self._prefix_length = len(prefix)
 
-    def prompts(self, first_slot: int, prompts: Sequence[list[int]]) -> torch.Tensor:
-        """Put prompts into consecutive slots. Returns the logits after each."""
-        start, device = self._opening_length, self.cache.device
+    def prefill(self, first_slot: int, prompts: Sequence[list[int]]) -> torch.Tensor:
+        """Prefill prompts into consecutive slots. Returns the logits after each."""
+        start, device = self._prefix_length, self.cache.device
         slots = slice(first_slot, first_slot + len(prompts))
         longest = max(map(len, prompts))
         width = round_up(longest, WIDTH_STEP // 2)
-        self.cache.reach(width)
-        for layer, opening in zip(self.cache.layers, self._opening, strict=False):
-            layer[:, slots, :, :start] = opening
+        self.cache.zero_up_to(width)
+        for layer, prefix in zip(self.cache.layers, self._prefix, strict=False):
+            layer[:, slots, :, :start] = prefix
 
         tokens = torch.tensor([id_ for prompt in prompts for id_ in prompt[start:]], device=device)
         counts = torch.tensor([len(prompt) - start for prompt in prompts])
         is_token = torch.arange(longest - start) < counts[:, None]
         rows, columns = is_token.nonzero().T.to(device)
-        group = self.model.config.num_attention_heads // self.cache.shape.heads
+        group = self.cache.shape.queries_per_head
         mask = self._mask(torch.arange(start, longest, device=device).repeat(group), width)
         placement = Placement(self.cache, slots, rows, start + columns, mask[None, None], columns)
         return self._forward(tokens, placement, (counts.cumsum(0) - 1).to(device))
 
-    def step(self, tokens: list[int], positions: list[int]) -> torch.Tensor:
+    def decode_step(self, tokens: list[int], positions: list[int]) -> torch.Tensor:
         """Add one token to each of the first slots. Returns the logits after each."""
         rows, width = len(tokens), max(positions) + 1
-        self.cache.reach(round_up(width, WIDTH_STEP))
+        self.cache.zero_up_to(round_up(width, WIDTH_STEP))
         if self.recorder:
             # Spare rows write to the start of unused slots, which a new prompt overwrites.
             rows = min(round_up(rows, 16 if rows <= 64 else 64), self.cache.slots)
@@ -121,7 +123,7 @@ class CausalSteps:
         return self._forward(tokens, Placement(self.cache, slice(rows), each, positions, mask), 0)
 
     def _step_in_place(self, rows: int, width: int) -> torch.Tensor:
-        """All shapes write to one buffer, or each recording would keep logits of its own."""
+        """A step that writes to one shared buffer, or each graph would hold logits of its own."""
         logits = self._step(rows, width)
         if self._logits is None:
             self._logits = logits.new_empty(self.cache.slots, logits.shape[-1])

@@ -1,4 +1,4 @@
-"""From a fine-tuning job's corpora to examples on disk, and a dev set apart from them."""
+"""Tokenizes a fine-tuning job's corpora into training and dev examples on disk."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -54,7 +54,7 @@ def prepare(job: SftJob, model: ModelFolder, prompts: Prompts, work: Path) -> Pr
                 for pairs in batched(corpus.pairs(), BLOCK):
                     bar.update(len(pairs) * is_training)
                     wanted = list(filter(is_wanted, pairs)) if is_training else pairs
-                    yield from ((d, _facing(d, corpus, wanted)) for d in directions)
+                    yield from ((d, _in_direction(d, corpus, wanted)) for d in directions)
 
         tokenizer = model.tokenizer
         written, too_long = write_examples(
@@ -77,7 +77,7 @@ def prepare(job: SftJob, model: ModelFolder, prompts: Prompts, work: Path) -> Pr
     return Prepared(results, _dev_sample(job, dev, model, limit))
 
 
-def _facing(direction: Langs, corpus: Corpus, pairs: list[Pair]) -> list[Pair]:
+def _in_direction(direction: Langs, corpus: Corpus, pairs: list[Pair]) -> list[Pair]:
     return pairs if direction == corpus.langs else [pair.reversed for pair in pairs]
 
 
@@ -89,7 +89,7 @@ def _dev_sample(
         pairs = spread_sample(corpus, corpus.check().pairs, job.dev_sample)
         # A source too long to decode would otherwise end the run at its first evaluation.
         short = [p for p in pairs if max(map(len, model.tokenizer.encode(p))) < limit // 3]
-        sample |= {d: _facing(d, corpus, short) for d in directions if short}
+        sample |= {d: _in_direction(d, corpus, short) for d in directions if short}
     if job.scoring and not sample:
         raise LlmmtError("There are no dev pairs to score. Give a --dev corpus.")
     return sample

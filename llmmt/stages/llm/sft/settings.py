@@ -8,22 +8,26 @@ from pydantic import BeforeValidator, PositiveFloat, PositiveInt, model_validato
 from llmmt.corpus.languages import Directions, Langs
 from llmmt.corpus.overlap import OverlapPolicy
 from llmmt.corpus.pairs import Corpus
-from llmmt.corpus.spec import CorpusFiles, CorpusInput
+from llmmt.corpus.spec import CorpusFile, CorpusFiles, CorpusInput
 from llmmt.metrics.comet.folder import DEFAULT_COMET
 from llmmt.metrics.scorer import MetricName, ScoreSettings
 from llmmt.models.folders import ModelFolder, ModelName
+from llmmt.runtime.manifest import MANIFEST, Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.settings import Role, split_assignments, split_commas
 from llmmt.stages.llm.methods import LoraSettings
-from llmmt.tokens.prompts import Template
+from llmmt.tokens.prompts import ChatSettings, Template
 from llmmt.train.settings import Fraction, ScheduleName, TrainSettings
 
 RATES = {"lora": 2e-4, "qlora": 2e-4, "full": 3e-5}
+_CHAT_TEMPLATE = "the chat template"
 Direction = Annotated[str, BeforeValidator(lambda text: str(Langs.parse(str(text))))]
-FilesByDirection = Annotated[dict[Direction, Path], BeforeValidator(split_assignments), Role.INPUT]
+FilesByDirection = Annotated[
+    dict[Direction, CorpusFile], BeforeValidator(split_assignments), Role.INPUT
+]
 
 
-class SftSettings(TrainSettings, LoraSettings, title="Fine-tuning"):
+class SftSettings(TrainSettings, LoraSettings, ChatSettings, title="Fine-tuning"):
     batch_size: PositiveInt = 64
     epochs: PositiveFloat = 5
     learning_rate: PositiveFloat | None = None  # type: ignore[assignment]
@@ -31,9 +35,11 @@ class SftSettings(TrainSettings, LoraSettings, title="Fine-tuning"):
     schedule: ScheduleName = "inverse-sqrt"
     beta2: Fraction = 0.999
     prompts: Annotated[dict[Direction, Template], BeforeValidator(split_assignments)] = {}
-    """Prompts of your own, as in 'en-ja=English: {source}\\nJapanese:'."""
+    """Prompts of your own, as in 'en-ja=English: {source}\\nJapanese:'. A chat model gets the
+    words as the user's turn."""
     start_token: bool = True
-    """Open each prompt with the tokenizer's start token, if it has one."""
+    """Open each prompt with the start token, if the tokenizer does. A chat template decides this
+    itself."""
     max_length: PositiveInt = 1024
     """Examples of more tokens are left out, and counted."""
     overlap: OverlapPolicy = "remove"
@@ -83,7 +89,7 @@ class SftJob(SftSettings, CorpusInput, OutputJob):
     def _directions_are_known(self) -> Self:
         if strange := set(self.directions) - {self.langs, self.langs.reversed}:
             raise ValueError(f"a corpus of {self.langs} cannot teach {strange.pop()}")
-        trained = {*map(str, self.main_directions), *self.also}
+        trained = set(map(str, self.trained_directions))
         if unused := (self.prompts.keys() | self.also_dev.keys()) - trained:
             raise ValueError(f"{unused.pop()} has a prompt or a dev set, but is not trained")
         return self
@@ -92,22 +98,35 @@ class SftJob(SftSettings, CorpusInput, OutputJob):
     def main_directions(self) -> tuple[Langs, ...]:
         return self.directions or (self.langs, self.langs.reversed)
 
+    @property
+    def trained_directions(self) -> list[Langs]:
+        return [*self.main_directions, *map(Langs.parse, self.also)]
+
     def corpora(self, dev: bool = False) -> list[tuple[Corpus, tuple[Langs, ...]]]:
         """Each training or dev corpus, with the directions that it serves."""
-        files, more = (self.dev, self.also_dev) if dev else (self.corpus, self.also)
         found: list[tuple[Corpus, tuple[Langs, ...]]] = [
-            (Corpus((file,), langs, encoding=self.encoding), (langs,))
-            for langs, file in zip(map(Langs.parse, more), more.values(), strict=True)
+            (corpus, (langs,)) for langs, corpus in self._open(self.also_dev if dev else self.also)
         ]
-        if not files:
+        if dev and not self.dev:
             return found
-        main = self.model_copy(update={"corpus": files}).open_corpus()
+        main = self.open_other(self.dev, self.langs) if dev and self.dev else self.open_corpus()
         return [(main, self.main_directions), *found]
 
+    def _open(self, files: FilesByDirection) -> list[tuple[Langs, Corpus]]:
+        named = zip(map(Langs.parse, files), files.values(), strict=True)
+        return [(langs, self.open_other([file], langs)) for langs, file in named]
+
     def output(self) -> Output:
-        inputs = {"model": ModelFolder(self.model).files, "corpus": list(self.open_corpus().files)}
+        model = ModelFolder(self.model)
+        inputs = {"model": model.files, "corpus": list(self.open_corpus().files)}
         if self.dev:
             inputs["dev"] = list(self.corpora(dev=True)[0][0].files)
-        inputs |= {f"also {langs}": [file] for langs, file in self.also.items()}
-        inputs |= {f"also_dev {langs}": [file] for langs, file in self.also_dev.items()}
-        return Output("sft", self, inputs, precious=True, resumable=True)
+        for name, files in (("also", self.also), ("also_dev", self.also_dev)):
+            inputs |= {f"{name} {langs}": list(corpus.files) for langs, corpus in self._open(files)}
+        output = Output("sft", self, inputs, precious=True, resumable=True)
+        # llmmt 0.1 ignored chat templates, so its runs do not depend on them.
+        records = filter(Path.exists, (output.manifest_path, output.work / MANIFEST))
+        counted = all(_CHAT_TEMPLATE in Manifest.read(record).inputs for record in records)
+        if self.chat_template and model.tokenizer.chat_template_files and counted:
+            inputs[_CHAT_TEMPLATE] = model.tokenizer.chat_template_files
+        return output

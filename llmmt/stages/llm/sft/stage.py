@@ -17,6 +17,7 @@ from llmmt.runtime.outputs import Draft
 from llmmt.runtime.progress import say
 from llmmt.runtime.settings import stage
 from llmmt.stages.llm.sft.examples import Prepared, prepare
+from llmmt.stages.llm.sft.prompts import begun_prompts, prompts_of_run
 from llmmt.stages.llm.sft.settings import SftJob
 from llmmt.tokens.examples import Examples
 from llmmt.tokens.prompts import Prompts
@@ -34,22 +35,23 @@ def sft(job: SftJob) -> Manifest:
     """Fine-tune a model to translate. The best update on the dev set is the result."""
     job.check()
     folder = ModelFolder(job.model)
-    corpora = job.corpora()
-    corpora[0][0].sample()
+    job.corpora()[0][0].sample()  # refuses an unreadable corpus before the model is fingerprinted
     folder.check_tokenizer_fits()
-    if folder.base and job.method == "lora":
-        raise LlmmtError(f"{job.model} is an adapter. Merge it first, with `llmmt export`.")
+    job.check_model(folder)
     output = job.output()
     if finished := output.finished():
         return finished
-    directions = [langs for _, served in corpora for langs in served]
-    prompts = Prompts.for_directions(directions, job.prompts, job.start_token)
-    group = process_group()
+
+    from llmmt.convert.trained import finish_trained
+
+    group, begun = process_group(), begun_prompts(output.work)
     with group.writing(output) as draft:
+        prompts = group.on_main(lambda: prompts_of_run(job, folder, draft.work, begun))
         examples = draft.work / "examples"
         prepared = group.on_main(lambda: prepare(job, folder, prompts, emptied(examples)))
         draft.manifest.results = prepared.counts
         _train(job, folder, prompts, prepared, group, draft)
+        group.on_main(lambda: finish_trained(draft, folder, prompts))
     return draft.manifest
 
 
@@ -66,10 +68,12 @@ def _train(
     from llmmt.train.planning.hardware import Hardware
     from llmmt.train.planning.plan import Workload
     from llmmt.train.planning.planner import Planner
+    from llmmt.train.precision import with_precision
     from llmmt.train.task import Selection, TrainingTask
 
     names = ["train", "dev"] if prepared.counts["dev_examples"] else ["train"]
     splits = [Examples.open(draft.work / "examples" / name, folder.tokenizer) for name in names]
+    job = with_precision(job, folder, splits[0], group, draft)
     mean, longest = float(splits[0].lengths.mean()), max(int(s.lengths.max()) for s in splits)
     lora = job.lora()
     shape, hardware = size_of(folder, lora), Hardware.at_hand(group)
@@ -94,7 +98,7 @@ def _train(
         trainable_model.save,
         dev,
         selection=Selection(measure) if dev and job.select != "last" else None,
-        judge=partial(_judge, trainable_model, prompts, scorer, prepared.dev_sample)
+        judge=partial(_score_dev_sample, trainable_model, prompts, scorer, prepared.dev_sample)
         if scorer
         else None,
         varying_shapes=True,
@@ -103,13 +107,13 @@ def _train(
     train(task, job, plan, group, draft)
 
 
-def _judge(
+def _score_dev_sample(
     trainable_model: "TrainableModel",
     prompts: Prompts,
     scorer: Scorer,
     sample: dict[Langs, list[Pair]],
 ) -> "DevScores":
-    """Real scores of greedy translations, averaged over the directions."""
+    """Translate the dev sample greedily, and average each metric over the directions."""
     from llmmt.decode.causal.backend import translate_live
     from llmmt.train.task import DevScores
 

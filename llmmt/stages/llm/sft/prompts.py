@@ -1,0 +1,60 @@
+"""The prompts that a fine-tuning run trains with."""
+
+from pathlib import Path
+
+from llmmt.corpus.languages import Langs
+from llmmt.models.end_tokens import declared_end_tokens
+from llmmt.models.folders import ModelFolder
+from llmmt.runtime.files import replace_file
+from llmmt.runtime.manifest import MANIFEST, Manifest
+from llmmt.stages.llm.sft.settings import SftJob
+from llmmt.tokens.prompts import PROMPTS_FILE, Prompts, untrained_prompts
+
+
+def begun_prompts(work: Path) -> Prompts | None:
+    """The prompts of the unfinished run in `work`. Ask before resuming rewrites its manifest."""
+    if recorded := Prompts.load(work):
+        return recorded
+    return _prompts_of_0_1(Manifest.read(work / MANIFEST)) if (work / MANIFEST).exists() else None
+
+
+def prompts_of_run(job: SftJob, model: ModelFolder, work: Path, begun: Prompts | None) -> Prompts:
+    """The `begun` prompts if the run resumes, or else new ones. They are recorded in `work`."""
+    resumes = (work / "checkpoints").exists()
+    prompts = begun if begun and resumes else _new_prompts(job, model)
+    replace_file(work / PROMPTS_FILE, prompts.model_dump_json().encode())
+    return prompts
+
+
+def _new_prompts(job: SftJob, model: ModelFolder) -> Prompts:
+    """A fine-tuned model keeps its format and its directions, and gains the job's."""
+    prompts = Prompts.load(model.path) or untrained_prompts(
+        model.tokenizer, declared_end_tokens(model), job.chat_template
+    )
+    prompts.start_token &= job.start_token
+    wanted = {langs: job.prompts.get(str(langs)) for langs in job.trained_directions}
+    return prompts.extended(model.tokenizer, wanted, job.system_prompt)
+
+
+def _prompts_of_0_1(record: Manifest) -> Prompts | None:
+    """llmmt 0.1 recorded only its settings. It gave every model plain text and a start token."""
+    settings = record.settings
+    if record.stage != "sft":
+        return None
+    # Not parsed, since a code's spelling decided the language's name in the prompt.
+    langs, *named = (
+        Langs(*text.split("-"))
+        for text in [settings["langs"], *settings["directions"], *settings["also"]]
+    )
+    directions = named if settings["directions"] else [langs, langs.reversed, *named]
+    custom, start_token = settings["prompts"], settings["start_token"]
+    return Prompts.for_directions(directions, custom, start_token, _name_in_0_1)
+
+
+def _name_in_0_1(code: str) -> str:
+    from babel import Locale, UnknownLocaleError
+
+    try:
+        return Locale.parse(code).english_name or code
+    except (UnknownLocaleError, ValueError):
+        return Locale("en").languages.get(code, code)
