@@ -18,6 +18,7 @@ _CLD2_SPELLINGS = {"he": "iw", "jv": "jw", "nb": "no", "fil": "tl", "twi": "ak"}
 _CLD2_CODES = {code for name, code in pycld2.LANGUAGES if name in pycld2.DETECTED_LANGUAGES}
 # CLD2 takes romanised names for rare languages, so only the web's common ones count as found.
 _COMMON = "ar bg cs de el en es fa fi fr hi hu it iw ja ko nl pl pt ro ru sv th tr uk vi zh"
+_CHINESE = {"zh", "zh-Hant"}
 _NAME_WORDS = 3
 _LEAST_SHARE = 10
 _LEAST_CHINESE_CHARS = 15
@@ -45,7 +46,7 @@ class LanguageCheck:
     def __init__(self, code: str, *others: str) -> None:
         self._code = _cld2_code(code)
         self._script = own_script(code)
-        self._own = {"zh", "zh-Hant"} if bare_code(code) == "zh" else {self._code}
+        self._own = _CHINESE if self._code in _CHINESE else {self._code}
         self._rivals = {*_COMMON.split(), "zh-Hant", *map(_cld2_code, others)}
         # CLD2 knows each language in its usual script only, so romanised Hindi would be English.
         tag = guess_tag(code)
@@ -98,6 +99,8 @@ def _swapped_by_script(langs: Langs, source_text: str, target_text: str) -> bool
 
 def _swapped_by_cld2(langs: Langs, source_text: str, target_text: str) -> bool:
     """This tells apart languages that share a script, but not two regions of one language."""
-    source, target = map(_cld2_code, langs)
+    expected = list(map(_cld2_code, langs))
     found = _detect(target_text)[:1] + _detect(source_text)[:1]
-    return source != target and found == [source, target]
+    if not set(expected) <= _CHINESE:  # then either script of Chinese counts as Chinese
+        expected, found = ([x.removesuffix("-Hant") for x in xs] for xs in (expected, found))
+    return expected[0] != expected[1] and found == expected
