@@ -1,6 +1,7 @@
 """Cheap rules that reject bad pairs before the costly embedding."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Literal, get_args
@@ -16,20 +17,21 @@ from llmmt.corpus.pairs import Corpus
 from llmmt.corpus.scripts import is_dense
 from llmmt.runtime.iteration import batched
 from llmmt.runtime.progress import progress
+from llmmt.runtime.workers import map_in_workers
 
 Rule = Literal["duplicate", "copy", "ratio", "language"]
 RULES: tuple[Rule, ...] = get_args(Rule)
 
 _BLOCK_PAIRS = 10_000
 _BLOCKS_WITHOUT_WORKERS = 8
-_MOST_WORKERS = 12  # one reader feeds no more
-_DIGEST_SHARES = 16
+_MOST_WORKERS = 12  # the one process that reads cannot keep more busy
+_DIGEST_BUCKETS = 16
 _MOST_RATIO = 4
 _LENGTH_SLACK = 10  # added to both lengths, as short phrases vary most
 
 
 def judge(corpus: Corpus, rules: Sequence[Rule], work: Path) -> NDArray[np.uint8]:
-    """For each of `corpus.pairs()`: 0 to keep it, or 1 + the place in RULES of its first fault."""
+    """For each of `corpus.pairs()`: 0 to keep it, or 1 + the index of the first rule it fails."""
     work.mkdir(parents=True, exist_ok=True)
     digest_file = work / "pair-digests"
     found = bytearray()
@@ -50,14 +52,17 @@ def _judged_blocks(corpus: Corpus, rules: Sequence[Rule]) -> Iterator[tuple[byte
     # One string goes to a worker many times faster than a list of pairs does.
     blocks = map("\n".join, batched(map("\t".join, corpus.pairs()), _BLOCK_PAIRS))
     first = list(islice(blocks, _BLOCKS_WITHOUT_WORKERS))
-    if len(first) < _BLOCKS_WITHOUT_WORKERS or set(rules) <= {"duplicate"}:
-        return (_judge_block(block, corpus.langs, rules) for block in chain(first, blocks))
+    judge_block = partial(_judge_block, langs=corpus.langs, rules=rules)
+    is_quick = len(first) < _BLOCKS_WITHOUT_WORKERS or set(rules) <= {"duplicate"}
+    if is_quick or (workers := _worker_count()) == 1:
+        return map(judge_block, chain(first, blocks))
+    return map_in_workers(judge_block, chain(first, blocks), workers)
 
-    # joblib's workers neither fork a process that holds a GPU nor run the user's script again.
-    from joblib import Parallel, cpu_count, delayed
 
-    workers = Parallel(min(cpu_count(), _MOST_WORKERS), return_as="generator", batch_size=1)
-    return workers(delayed(_judge_block)(x, corpus.langs, rules) for x in chain(first, blocks))
+def _worker_count() -> int:
+    from loky import cpu_count  # which heeds a scheduler's or a container's limit
+
+    return min(cpu_count(), _MOST_WORKERS)
 
 
 def _judge_block(block: str, langs: Langs, rules: Sequence[Rule]) -> tuple[bytes, bytes]:
@@ -83,25 +88,25 @@ def _tests(langs: Langs) -> dict[Rule, Callable[[str, str], bool]]:
         alike = comparable(source[0])[:1] == comparable(target[0])[:1]
         return alike and comparable(source) == comparable(target)
 
-    def is_lopsided(source: str, target: str) -> bool:
+    def has_bad_ratio(source: str, target: str) -> bool:
         ratio = (source_length(source) + _LENGTH_SLACK) / (target_length(target) + _LENGTH_SLACK)
         return not 1 / _MOST_RATIO <= ratio <= _MOST_RATIO
 
     def is_foreign(source: str, target: str) -> bool:
         return source_check.is_foreign(source) or target_check.is_foreign(target)
 
-    return {"copy": is_copy, "ratio": is_lopsided, "language": is_foreign}
+    return {"copy": is_copy, "ratio": has_bad_ratio, "language": is_foreign}
 
 
 def _measure(code: str) -> Callable[[str], int]:
-    """A character of Japanese says about as much as three letters, and is three bytes."""
+    """How to count length. A CJK character is worth about three letters, so use its bytes."""
     return (lambda text: len(text.encode())) if is_dense(code) else len
 
 
 def _repeats(digests: NDArray[np.uint64]) -> Iterator[NDArray[np.intp]]:
-    """The places of all but the first of equal digests, a share at a time to bound memory."""
-    shares = digests.view(np.uint8)[::8] % _DIGEST_SHARES
-    for share in range(_DIGEST_SHARES):
-        places = np.flatnonzero(shares == share)
+    """The indices of repeated digests, first occurrences aside. Buckets bound the memory."""
+    buckets = digests.view(np.uint8)[::8] % _DIGEST_BUCKETS
+    for bucket in range(_DIGEST_BUCKETS):
+        places = np.flatnonzero(buckets == bucket)
         _, firsts = np.unique(digests[places], return_index=True)
         yield np.delete(places, firsts)
