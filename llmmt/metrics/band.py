@@ -1,4 +1,4 @@
-"""The band of cosines that the filter keeps, and a picture of where a corpus lies in it."""
+"""The band of cosines that the filter keeps: deriving it, and showing how a corpus lies in it."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -21,23 +21,47 @@ class Band(NamedTuple):
 
 PAPER_BAND = Band(0.4, 0.95)
 NEAR_COPY = 0.999
-MISMATCHES_BELOW = 0.99
-_MISMATCHES_A_PAIR, _FEWEST_MISMATCHES = 5, 20
+SHUFFLES = 5
+_FEWEST_SHUFFLED = 20
+_QUANTILES = np.linspace(0.8, 0.99, 20)  # of the shuffled cosines: the thresholds to choose from
+_MISMATCH_COST = 2  # keeping a mismatch does more harm than losing a translation
 _BINS, _EXAMPLES = 100, 5
 
 
-def chance_level(sample: Sequence[Pair], similarity: Similarity) -> float:
-    """The cosine that nearly all wrong pairings stay below. `sample` is in random order."""
+class Threshold(NamedTuple):
+    cosine: float
+    mismatch_rate: float
+    """The estimated share of the corpus's pairs that are not translations."""
+
+
+def derive_threshold(sample: Sequence[Pair], similarity: Similarity) -> Threshold:
+    """The lowest cosine to keep, from a sample in random order and from shuffled copies of it."""
     true_pairs = set(sample)
     pairings = (
         Pair(pair.source, sample[(index + shift) % len(sample)].target)
-        for shift in range(1, _MISMATCHES_A_PAIR + 1)
+        for shift in range(1, SHUFFLES + 1)
         for index, pair in enumerate(sample)
     )
-    mismatched = [pair for pair in dict.fromkeys(pairings) if pair not in true_pairs]
-    if len(mismatched) < _FEWEST_MISMATCHES:
+    shuffled = [pair for pair in dict.fromkeys(pairings) if pair not in true_pairs]
+    if len(shuffled) < _FEWEST_SHUFFLED:
         raise LlmmtError("There are too few pairs to derive a threshold from. Give --min.")
-    return round(float(np.quantile(similarity.cosines(mismatched), MISMATCHES_BELOW)), 3)
+    cosines = similarity.cosines([*sample, *shuffled])
+    return cheapest_threshold(cosines[: len(sample)], cosines[len(sample) :])
+
+
+def cheapest_threshold(observed: Cosines, shuffled: Cosines) -> Threshold:
+    """The threshold with the lowest expected cost of mismatches kept and translations lost.
+
+    A corpus is a mixture of translations and of mismatches, whose cosines are like the shuffled
+    ones. Half of the mismatches and almost no translations lie below the shuffled median, which
+    gives the mixing rate (Storey's estimator).
+    """
+    rate = min(1.0, 2 * float(np.mean(observed < np.median(shuffled))))
+    thresholds = np.quantile(shuffled, _QUANTILES)
+    removed = np.mean(observed < thresholds[:, None], axis=1)
+    translations_lost, mismatches_kept = removed - rate * _QUANTILES, rate * (1 - _QUANTILES)
+    best = np.argmin(translations_lost + _MISMATCH_COST * mismatches_kept)
+    return Threshold(round(float(thresholds[best]), 3), rate)
 
 
 def histogram(cosines: Cosines) -> dict[str, Any]:
@@ -46,7 +70,7 @@ def histogram(cosines: Cosines) -> dict[str, Any]:
 
 
 def nearest(cosines: Cosines, threshold: float) -> list[int]:
-    """The places of the few cosines just below `threshold`, and of those just above it."""
+    """The indices of the few cosines just below `threshold`, and of those just above it."""
 
     def closest(side: NDArray[np.bool_]) -> list[int]:
         distances = np.where(side, np.abs(cosines - threshold), np.inf)

@@ -57,11 +57,9 @@ class Similarity:
 
     @cached_property
     def _encoder(self) -> "Encoder":
-        from llmmt.models.encoders.loading import load_encoder
-        from llmmt.models.encoders.sentences import encoder_dtype
+        from llmmt.models.encoders.trial import load_checked_encoder
 
-        device = default_device()
-        return load_encoder(self._folder, encoder_dtype(self._precision, device), device)
+        return load_checked_encoder(self._folder, self._precision, default_device())
 
     def _embed(self, pairs: Sequence[Pair], advance: Callable[[float], object]) -> Cosines:
         import torch

@@ -1,8 +1,10 @@
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
+from functools import cache
 
 import numpy as np
 import pytest
@@ -119,17 +121,19 @@ def test_rules_come_before_embedding_and_rejects_are_kept(run, embedded, pairs, 
     assert run(corpus=tmp_path / "dirty.tsv", encoder="none", rules="copy").results["kept"] == 23
 
 
-def test_another_encoders_band_comes_from_shuffled_pairs(run, pairs, monkeypatch, capsys):
-    true, rng = set(pairs), np.random.default_rng(0)
-
-    def embed(_, batch, __):
-        return np.float32([0.97 if pair in true else rng.uniform(0.5, 0.8) for pair in batch])
-
-    monkeypatch.setattr(Similarity, "_embed", embed)
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_another_encoders_band_follows_the_noise(run, pairs, monkeypatch, capsys, tmp_path, noise):
+    """The two distributions overlap, so no fixed quantile of the mismatches would pass both."""
+    true, rng = set(pairs[int(noise * len(pairs)) :]), np.random.default_rng(0)
+    cosine = cache(lambda pair: rng.normal(0.58 if pair in true else 0.25, 0.1))
+    monkeypatch.setattr(Similarity, "_embed", lambda _, x, __: np.float32([*map(cosine, x)]))
     results = run(pooling="mean").results
-    assert results["min"] == pytest.approx(0.797, abs=0.003)
-    assert results["kept"] == len(pairs)
-    assert f"keeping {results['min']} <= cosine < 0.999" in capsys.readouterr().err
+    kept = set(rows(tmp_path / "kept.tsv"))
+    assert len(true - kept) < (0.12 if noise else 0.02) * len(true)
+    assert len(kept - true) <= 0.1 * noise * len(pairs)
+    said = capsys.readouterr().err
+    assert f"keeping {results['min']} <= cosine < 0.999" in said
+    assert int(re.search(r"about (\d+)%", said)[1]) == pytest.approx(100 * noise, abs=8)
 
 
 @pytest.mark.parametrize(
@@ -152,10 +156,16 @@ def test_bad_input_leaves_earlier_output_alone(run, tmp_path, changes, message):
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_a_users_file_is_not_replaced_by_the_rejects(run, tmp_path):
-    (tmp_path / "kept.tsv.rejected.tsv").write_text("mine")
-    with pytest.raises(LlmmtError, match="in the way"):
-        run()
+def test_edited_rejects_are_not_replaced_unasked(run, tmp_path):
+    run(encoder="none")
+    rejected = tmp_path / "kept.tsv.rejected.tsv"
+    with rejected.open("a") as file:
+        file.write("a note of mine\n")
+    with pytest.raises(LlmmtError, match=r"rejected\.tsv.*--overwrite"):
+        run(encoder="none", rules="copy")
+    assert "mine" in rejected.read_text()
+    run(encoder="none", rules="copy", overwrite=True)
+    assert "mine" not in rejected.read_text()
 
 
 def test_two_ranks_share_the_shards(corpus_file, lealla, pairs, cosines, tmp_path):

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import read_json
-from llmmt.runtime.hub import fetch
+from llmmt.runtime.hub import fetch, without_revision
 
 LEALLA = "setu4993/LEALLA-large"
 EncoderPrecision = Literal["auto", "fp16", "fp32"]
@@ -33,7 +33,7 @@ _PLAIN_DENSE = {
 
 
 def is_plain_bert(config: dict[str, Any]) -> bool:
-    """Whether `llmmt.models.bert` computes what this configuration describes."""
+    """Whether `bert.Bert` computes what this configuration describes."""
     return (
         config.get("model_type") in ("bert", "xlm-roberta")
         and config.get("hidden_act", "gelu") == "gelu"
@@ -43,7 +43,7 @@ def is_plain_bert(config: dict[str, Any]) -> bool:
 
 
 class Head(NamedTuple):
-    """What follows the last layer."""
+    """How the last layer's states become one vector."""
 
     pooling: Pooling
     dense: str | None = None
@@ -88,7 +88,7 @@ class EncoderFolder:
     def is_lealla_large(self) -> bool:
         """Whether the vectors are those that the paper's thresholds were chosen for."""
         wide = self.config.get("hidden_size") == _LEALLA_LARGE_WIDTH
-        large = wide or "lealla-large" in Path(self.name).name.lower()
+        large = wide or "lealla-large" in self._short_name
         return self._is_lealla and large and self.head == Head("pooler")
 
     @cached_property
@@ -97,8 +97,8 @@ class EncoderFolder:
         has_modules = (self.path / "modules.json").exists()
         if self.pooling != "auto":
             head = Head(self.pooling)
-        elif self._is_lealla and (self.name == LEALLA or not has_modules):
-            head = Head("pooler")  # sentence-transformers would take the mean, without a word
+        elif self._is_lealla and (without_revision(self.name) == LEALLA or not has_modules):
+            head = Head("pooler")  # sentence-transformers would silently take the mean
         elif has_modules:
             return self._declared_head() if self._runs_natively else None
         else:
@@ -122,9 +122,13 @@ class EncoderFolder:
         return int(min(declared or tokenizer_limit or positions, positions))
 
     @property
+    def _short_name(self) -> str:
+        return Path(without_revision(self.name)).name.lower()
+
+    @property
     def _is_lealla(self) -> bool:
         shape = self.config.get("vocab_size"), self.config.get("num_hidden_layers")
-        named = "lealla" in Path(self.name).name.lower()
+        named = "lealla" in self._short_name
         return named or shape == (_LEALLA_VOCABULARY, _LEALLA_LAYERS)
 
     @property
@@ -136,12 +140,12 @@ class EncoderFolder:
             and (self.path / "model.safetensors") in self.weights
             and not (model.get("default_prompt_name") or model.get("truncate_dim"))
             and _holds_only(transformer, _PLAIN_TRANSFORMER, "max_seq_length")
-            and self._tokenizer_is_whole
+            and self._tokenizer_json_suffices
         )
 
     @property
-    def _tokenizer_is_whole(self) -> bool:
-        """Whether tokenizer.json tells all. transformers lets its config overrule BERT's."""
+    def _tokenizer_json_suffices(self) -> bool:
+        """Whether tokenizer.json alone is enough. In transformers, its config may override it."""
         if not (self.path / "tokenizer.json").exists():
             return False
         config = self._read("tokenizer_config.json")

@@ -1,4 +1,4 @@
-"""From sentences to vectors: the one way that the filter and COMET share."""
+"""Encoding sentences as vectors, for both the filter and COMET."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, groupby
@@ -16,7 +16,7 @@ from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.iteration import batched, map_ahead
 
 Advance = Callable[[float], object]
-"""Told of each share of the work, as it is done. The shares add up to 1."""
+"""A progress callback. It is given fractions of the work, which add up to 1."""
 
 _TOKENIZED_AT_ONCE = 8192
 
@@ -66,10 +66,10 @@ class SentenceEncoder:
 
     @torch.inference_mode()
     def encode(self, texts: Sequence[str], advance: Advance = lambda share: None) -> Encoded:
-        # Bytes foretell tokens in any script, so each part has few lengths, and long runs.
+        # Byte length predicts token count in any script, so each part has few distinct lengths.
         distinct = sorted(dict.fromkeys(texts), key=lambda text: len(text.encode()))
         order, vectors, truncated = [], [], set[str]()
-        # The tokenizer lets go of the interpreter lock, so it works while the model does.
+        # The tokenizer releases the GIL, so it works while the model does.
         for part in map_ahead(self._tokenize, batched(distinct, _TOKENIZED_AT_ONCE), depth=1):
             order += part.texts
             truncated.update(part.truncated)
@@ -87,7 +87,7 @@ class SentenceEncoder:
         full = (index for index in order if len(ids[index]) == self._max_tokens)
         return _Tokenized(
             texts=[texts[index] for index in order],
-            batches=list(map(_laid_end_to_end, self._fill([ids[index] for index in order]))),
+            batches=list(map(_pack, self._fill([ids[index] for index in order]))),
             truncated=[texts[index] for index in full if encodings[index].overflowing],
         )
 
@@ -100,7 +100,7 @@ class SentenceEncoder:
                 start, tokens = end, 0
 
 
-def _laid_end_to_end(sentences: list[list[int]]) -> PackedSentences:
+def _pack(sentences: list[list[int]]) -> PackedSentences:
     ids = np.fromiter(chain.from_iterable(sentences), np.int64)
     runs = [(len(list(run)), length) for length, run in groupby(map(len, sentences))]
     return PackedSentences(torch.from_numpy(ids), runs)

@@ -3,7 +3,6 @@
 import random
 from collections.abc import Iterable, Iterator
 from itertools import compress
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -27,7 +26,7 @@ from llmmt.runtime.settings import Role, Settings, split_commas, stage
 
 Verdicts = NDArray[np.uint8]
 _VERDICTS = ("kept", *RULES, "below_min", "above_max")
-_REJECTED_COLUMNS = "\treason\tcosine\n"
+_REJECTED = "rejected.tsv"
 _SAMPLE_PAIRS = 1000
 _FAR_OFF = 0.05
 
@@ -75,11 +74,7 @@ class FilterJob(FilterSettings, CorpusInput, OutputJob):
         inputs = {"corpus": list(self.open_corpus().files)}
         if folder := self.encoder_folder():
             inputs["encoder"] = folder.files
-        return Output("filter", self, inputs, is_file=True)
-
-    @property
-    def rejected(self) -> Path:
-        return self.out.with_name(f"{self.out.name}.rejected.tsv")
+        return Output("filter", self, inputs, is_file=True, companions=[_REJECTED])
 
 
 @stage(FilterJob)
@@ -91,7 +86,6 @@ def filter(job: FilterJob) -> Manifest:
     group = process_group()
     if finished := group.on_main(output.finished):
         return finished
-    _require_free(job)
     count = group.on_main(corpus.check)
     with group.writing(output) as draft:
         verdicts = group.on_main(lambda: judge(corpus, job.rules, draft.work))
@@ -112,21 +106,6 @@ def filter(job: FilterJob) -> Manifest:
     return draft.manifest
 
 
-def _require_free(job: FilterJob) -> None:
-    if not job.rejected.exists():
-        return
-    if any(map(job.rejected.samefile, job.open_corpus().files)):
-        raise LlmmtError(
-            f"{job.rejected} is the input, and would be replaced. Choose another --out."
-        )
-    with job.rejected.open("rb") as file:
-        ours = file.readline(200).endswith(_REJECTED_COLUMNS.encode())
-    if not ours and not job.overwrite:
-        raise LlmmtError(
-            f"{job.rejected} is in the way. Choose another --out, or pass --overwrite."
-        )
-
-
 def _choose_band(
     job: FilterJob, folder: EncoderFolder, wanted: NDArray[np.bool_], similarity: Similarity
 ) -> Band:
@@ -135,13 +114,13 @@ def _choose_band(
     sample = _sample(job.open_corpus(), wanted) if derived or is_long else []
     low, high = PAPER_BAND if folder.is_lealla_large else (-1, bands.NEAR_COPY)
     if derived:
-        low = bands.chance_level(sample, similarity)
-        say(f"filter: {bands.MISMATCHES_BELOW:.0%} of shuffled pairs have a cosine below {low}")
+        low, rate = bands.derive_threshold(sample, similarity)
+        say(f"filter: about {rate:.0%} of a sample of {len(sample):,} pairs look like mismatches")
     band = Band(low if job.min is None else job.min, high if job.max is None else job.max)
     if band.min >= band.max:
         raise LlmmtError(f"Nothing can have {band}. Give both --min and --max.")
     say(f"filter: keeping {band}")
-    if is_long:
+    if is_long and not (derived and job.max is None):
         seen = similarity.cosines(sample)
         if band.min > seen.max() + _FAR_OFF or band.max < seen.min() - _FAR_OFF:
             raise _nothing_kept(band, seen, "pair in a sample")
@@ -149,7 +128,7 @@ def _choose_band(
 
 
 def _sample(corpus: Corpus, wanted: NDArray[np.bool_]) -> list[Pair]:
-    """From all over the corpus, as a crawl is grouped by site, and in random order."""
+    """Random pairs in random order, from the whole corpus, as a crawl is grouped by site."""
     rng, total = random.Random(0), int(wanted.sum())
     chosen = np.zeros(total, bool)
     chosen[rng.sample(range(total), min(total, _SAMPLE_PAIRS))] = True
@@ -208,13 +187,12 @@ def _write(
     """Write the kept and the rejected pairs in one pass, and return the report's details."""
     near = {name: bands.nearest(cosines, x) for name, x in band._asdict().items()} if band else {}
     examples: dict[int, Pair | None] = {place: None for side in near.values() for place in side}
-    aside = draft.work / "rejected.tsv"
 
     def kept() -> Iterator[Pair]:
         judged = enumerate(verdicts.tobytes())
         rows: Iterable[Pair] = progress("writing", len(verdicts), "pairs", iterable=corpus.rows())
-        with aside.open("w", encoding="utf-8", newline="\n") as rejected:
-            rejected.write("\t".join(job.langs) + _REJECTED_COLUMNS)
+        with draft.companion(_REJECTED).open("w", encoding="utf-8", newline="\n") as rejected:
+            print(*job.langs, "reason", "cosine", sep="\t", file=rejected)
             for pair in rows:
                 if all(pair):
                     place, verdict = next(judged)
@@ -229,7 +207,6 @@ def _write(
                     print(*pair, "empty_side", "", sep="\t", file=rejected)
 
     write_pairs(draft.path, kept())
-    aside.replace(job.rejected)
     if not band:
         return {}
 
