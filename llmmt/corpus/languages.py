@@ -136,18 +136,6 @@ def _words(text: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", normalize("NFKC", text).casefold()))
 
 
-def language_names(code: str, spoken_in: Iterable[str]) -> set[str]:
-    """What a column may be titled: `ja`, `jpn`, `Japanese`, or its name in one of `spoken_in`."""
-    from babel import Locale, localedata
-    from babel.core import get_global
-
-    bare = bare_code(code)
-    aliases = [alias for alias, meant in get_global("language_aliases").items() if meant == bare]
-    locales = [Locale(x) for x in {"en", *map(bare_code, spoken_in)} if localedata.exists(x)]
-    names = [locale.languages.get(bare, bare) for locale in locales]
-    return {code, bare, *aliases, *names, *(["jp"] if bare == "ja" else [])}
-
-
 def file_for_direction(folder: Path, stem: str, langs: Langs, suffix: str) -> Path:
     """`folder/STEM.en-ja.SUFFIX`, or the file that is there under another spelling of `langs`."""
     usual = folder / f"{stem}.{langs}{suffix}"

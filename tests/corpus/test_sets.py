@@ -3,9 +3,11 @@
 import hashlib
 import io
 import json
+import socket
 import tarfile
 import threading
 import zipfile
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -15,12 +17,14 @@ from llmmt.cli.main import main
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.sets.catalogue import Download, SetUnavailable, catalogue
 from llmmt.corpus.spec import CorpusSpec
+from llmmt.runtime.files import cache_folder
 from llmmt.stages.data.gather import gather
 from llmmt.stages.data.sets import fetch
 from tests.helpers import DATA, needs_data
 
 EN_JA = Langs("en", "ja")
 WORDS = {"en": '"The sentence', "ja": "これは文です", "de": "Das ist der Satz"}
+WORDS |= dict.fromkeys(["cs", "es", "he", "hi", "is", "ru", "uk"], "№") | {"zh": "这是句子"}
 SMALL = {"jparacrawl": 50, "kftt-train": 10_500}
 
 
@@ -51,6 +55,13 @@ def official_files(name, langs, count):
         f'<dataset><doc id="d"><src lang="{s}"><p>{segs(s)}</p></src><hyp lang="{t}">'
         f'<p>{segs(s)}</p></hyp><ref lang="{t}"><p>{segs(t)}</p></ref></doc></dataset>'
     )
+    chosen, other = ("refB", "refA") if "he" in langs else ("refA", "refB")
+    wmt23_xml = (
+        f'<dataset><doc id="d"><src lang="{s}"><p>{segs(s)}</p></src>'
+        f'<ref lang="{t}" translator="{other}"><p>{segs(s)}</p></ref>'
+        f'<ref lang="{t}" translator="{chosen}"><p>{segs(t)}</p></ref></doc>'
+        f'<doc id="t" testsuite="x"><src lang="{s}"><p>{segs(s)}</p></src></doc></dataset>'
+    )
     turns = [{"en_speaker": "A", "en_sentence": en, "ja_sentence": ja} for en, ja in rows]
     dialogues = json.dumps([{"id": "1", "conversation": turns}], indent=1)
     split = name.partition("-")[2] or "test"
@@ -66,6 +77,8 @@ def official_files(name, langs, count):
         "bsd": {f"{split}.json": dialogues},
         "wmt19": table(f"MTNT2019/{langs}.final.tsv", "1\t2\t{}\t{}"),
         "iwslt21": plain("mine.{}"),
+        "wmt24": {f"xml/wmttest2024.{langs}.all.xml": wmt23_xml},
+        "wmt23": {f"wmt23-news-systems-v.0.1/xml/wmttest2023.{langs}.all.xml": wmt23_xml},
         "wmt22": {f"wmt22-news-systems-1.1/xml/wmttest2022.{langs}.all.xml": wmt_xml},
         "wmt21": {f"test/newstest2021.{langs}.xml": wmt_xml},
         "wmt20": sgml(f"sgm/newstest2020-{s}{t}"),
@@ -105,10 +118,20 @@ class Handler(BaseHTTPRequestHandler):
         if (body := self.server.files.get(self.path)) is None:
             self.send_error(404)
             return
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body) + self.server.shortfall))
+        # Each fault is an HTTP status, or the number of bytes after which the connection drops.
+        fault = self.server.faults.pop(0) if self.server.faults else None
+        if isinstance(fault, HTTPStatus):
+            self.send_error(fault)
+            return
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) * self.server.serves_ranges
+        self.send_response(206 if start else 200)
+        self.send_header("ETag", md5(body))
+        self.send_header("Content-Length", str(len(body) - start))
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
         self.end_headers()
-        self.wfile.write(body)
+        self.server.sent += len(part := body[start:][:fault])
+        self.wfile.write(part)
 
     def log_message(self, *_):
         pass
@@ -117,7 +140,9 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture(autouse=True)
 def server(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.asked, server.shortfall = {}, [], 0
+        server.files, server.asked, server.faults, server.sent = {}, [], [], 0
+        server.serves_ranges = True
+        monkeypatch.setattr("llmmt.corpus.sets.download._RETRY_WAITS", (0, 0))
         monkeypatch.setenv("LLMMT_DATA_MIRROR", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -184,8 +209,7 @@ def test_from_download_to_pairs(server, tmp_path, name, capsys):
         ("jesc", lambda body: None, "404"),
         ("jesc", lambda body: body[:-4], "cannot be read"),
         ("jesc", lambda body: b"<html>Moved</html>", "cannot be read"),
-        ("jesc", lambda body: packed({"split/dev": "a\tあ\n"}), "no split/test"),
-        ("jesc", lambda body: packed({"split/test": "a\tあ\n"}), "has 1 lines, but .* has 2,000"),
+        ("bsd", lambda body: b"<html>Moved</html>", "not available"),
         ("wmt21", lambda body: body + b"\0", "checksum"),
     ],
 )
@@ -195,11 +219,67 @@ def test_a_broken_download_leaves_nothing_behind(server, name, damage, message):
     server.files = {path: damage(body) for path, body in whole.items()}
     with pytest.raises(SetUnavailable, match=message):
         fetch(name)
-    server.files, server.shortfall = whole, 1
-    with pytest.raises(SetUnavailable, match="broke off"):
-        fetch(name)
-    server.shortfall = 0
+    server.files = whole
     assert fetch(name)[0].state == "at hand"
+
+
+@pytest.mark.parametrize("serves_ranges", [True, False])
+def test_a_download_is_retried_and_resumed(server, serves_ranges):
+    publish(server, "wmt21")
+    (body,) = server.files.values()
+    server.serves_ranges = serves_ranges
+    server.faults = [HTTPStatus.SERVICE_UNAVAILABLE, 100, HTTPStatus.TOO_MANY_REQUESTS, 200, 300]
+    assert fetch("wmt21")[0].state == "at hand"
+    assert server.sent == len(body) + (0 if serves_ranges else 600)
+    assert not list(cache_folder("downloads").rglob("*.tgz*[!k]"))
+
+
+@pytest.mark.parametrize("changes", [False, True])
+def test_the_next_job_resumes_unless_the_file_has_changed(server, changes):
+    files = publish(server, "jesc")
+    (path,) = server.files
+    server.faults = [500, 0, 0]
+    with pytest.raises(SetUnavailable, match=r"broke off.*500 bytes so far are kept"):
+        fetch("jesc")
+    if changes:
+        server.files[path] = packed({"split/test": files["split/test"].replace("The", "One")})
+    first = spec("jesc").open(EN_JA).sample()[0]
+    assert ("One" in first.source) == changes
+    assert (server.sent == len(server.files[path])) != changes
+
+
+def test_no_retry_where_it_cannot_help(server, monkeypatch, capsys):
+    with pytest.raises(SetUnavailable, match="404"):
+        fetch("jesc")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("LLMMT_DATA_MIRROR", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        with pytest.raises(SetUnavailable, match="refused"):
+            fetch("jesc")
+    assert "trying again" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"split/test": "a\tあ\n" * 1999 + "no tab\n"}, "line 2000"),
+        ({"split/test": "a\tあ\n"}, "has 1 lines, but .* has 2,000"),
+        ({"split/dev": "a\tあ\n"}, "no split/test"),
+    ],
+)
+def test_a_whole_archive_survives_what_is_wrong_inside(server, files, message):
+    publish(server, "jesc")
+    server.files = dict.fromkeys(server.files, packed(files))
+    for _ in range(2):
+        with pytest.raises(SetUnavailable, match=rf"{message}.*split\.tar\.gz is kept"):
+            fetch("jesc")
+    assert len(server.asked) == 1
+
+
+def test_a_copy_is_read_with_the_reading_options(tmp_path):
+    (tmp_path / "copy.csv").write_text("あ;1;a\n" * 2000, encoding="cp932")
+    fetch("jesc", copy=tmp_path / "copy.csv", columns="3,1", encoding="cp932", delimiter=";")
+    assert spec("jesc").open(EN_JA).sample()[0] == ("a", "あ")
 
 
 def test_an_archive_writes_nowhere_that_it_names(tmp_path):
@@ -216,7 +296,7 @@ def test_names_on_the_command_line(server, capsys, tmp_path, monkeypatch):
     main(["data", "cat", "wmt22", "--langs", "ja-en"])
     assert len(capsys.readouterr().out.splitlines()) == 2008
     main(["data", "list"])
-    assert capsys.readouterr().out.count("at hand") == 2
+    assert capsys.readouterr().out.count("at hand") == 1
     with pytest.raises(SystemExit, match="Did you mean 'kftt'"):
         main(["data", "cat", "kfft", "--langs", "ja-en"])
     with pytest.raises(SystemExit, match="has no ja-en"):
@@ -237,8 +317,14 @@ def test_addresses_and_checksums_are_sacrebleus():
 
     known = {x for d in DATASETS.values() for x in zip(d.data, d.md5 or (), strict=False)}
     ours = {(x.url, x.md5) for entry in catalogue().values() for x in entry.downloads if x.md5}
-    assert len(ours) == 8
+    assert len(ours) == 10
     assert ours <= known
+    for name in ("wmt23", "wmt24"):
+        theirs = DATASETS[name]._get_langpair_metadata(None)
+        assert {str(x.langs): (x.members, x.columns[1]) for x in catalogue()[name].texts} == {
+            langs: ([x["path"]], x["refs"][0]) if isinstance(x, dict) else (x, "refA")
+            for langs, x in theirs.items()
+        }
 
 
 @needs_data
@@ -251,6 +337,8 @@ def test_addresses_and_checksums_are_sacrebleus():
         ("bsd-dev", "bsd/dev.json", "en-ja", 2051),
         ("wmt22", "wmt22", "en-ja", 2037),
         ("wmt22", "wmt22", "ja-en", 2008),
+        ("wmt23", "wmt23/*en-ja*", "en-ja", 2074),
+        ("wmt23", "wmt23/*ja-en*", "ja-en", 1992),
         ("wmt21", "wmt21/xml/*en-ja*", "en-ja", 1000),
         ("wmt21", "wmt21/xml/*ja-en*", "ja-en", 1005),
         ("wmt20", "wmt20/newstest2020-enja.*", "en-ja", 1000),
@@ -263,7 +351,7 @@ def test_addresses_and_checksums_are_sacrebleus():
     ],
 )
 def test_real_copies_give_the_published_counts(server, name, pattern, langs, count):
-    fetch(name, copy=sorted(DATA.glob(pattern)), langs=langs)
+    fetch(name, copy=sorted(DATA.glob(pattern), key=lambda x: (".ref." in x.name, x)), langs=langs)
     assert spec(name).open(Langs.parse(langs)).check() == (count, 0)
     assert not server.asked
 

@@ -1,4 +1,4 @@
-"""Finding a set's files in archives and folders. No name from an archive is ever written to."""
+"""Finding a set's files in archives and folders. An archive's own paths are never written to."""
 
 import tarfile
 import zipfile
@@ -11,6 +11,14 @@ from llmmt.corpus.streams import check_expansion, format_of, open_bytes, uncompr
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import require_file
 from llmmt.runtime.progress import progress
+
+
+class DamagedArchive(LlmmtError):
+    """A file is cut short or corrupt, or is no archive at all."""
+
+    def __init__(self, path: Path, message: str) -> None:
+        super().__init__(message)
+        self.path = path
 
 
 def is_archive(path: Path) -> bool:
@@ -57,7 +65,9 @@ def _unpack(archive: Path, members: Sequence[str], work: Path) -> Iterator[tuple
                 _copy(stream, file, size)
                 yield member, file
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise LlmmtError(f"{archive} is not a whole archive ({error}).") from None
+        raise DamagedArchive(archive, f"{archive} is not a whole archive ({error}).") from None
+    except LlmmtError as error:  # from its compression
+        raise DamagedArchive(archive, str(error)) from None
 
 
 def _copy(stream: IO[bytes], path: Path, size: int) -> None:

@@ -1,7 +1,9 @@
 """The public data sets that llmmt knows by name. The facts are in catalogue.yaml."""
 
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -11,7 +13,7 @@ from llmmt.runtime.settings import Settings
 
 
 class SetUnavailable(LlmmtError):
-    """A public set cannot be had: it must be applied for, or its download failed."""
+    """A public set is not available: it must be applied for, or its download failed."""
 
 
 class Download(Settings):
@@ -26,7 +28,8 @@ class Text(Settings):
     lines: int | None = None
     parts: tuple[tuple[str, ...], ...] = ()
     """Paths in the official layout. Each part is one file with both sides, or two aligned."""
-    columns: tuple[int, int] | None = None
+    columns: tuple[int | str, int | str] | None = None
+    """For WMT's XML: `src`, and the translator whose reference sacreBLEU uses."""
     delimiter: str = "\t"
 
     @property
@@ -65,7 +68,16 @@ class PublicSet(Settings):
 @cache
 def catalogue() -> dict[str, PublicSet]:
     entries = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
+    for entry in entries.values():
+        entry["texts"] = [each for text in entry["texts"] for each in _by_direction(text)]
     return {name: PublicSet.parse({"name": name, **entry}) for name, entry in entries.items()}
+
+
+def _by_direction(text: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """An entry may list several directions, whose paths differ only in `{langs}`."""
+    for langs in text["langs"].split():
+        parts = [[path.format(langs=langs) for path in part] for part in text.get("parts", [])]
+        yield text | {"langs": langs, "parts": parts}
 
 
 def public_set(name: str) -> PublicSet:

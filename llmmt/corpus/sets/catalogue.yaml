@@ -119,6 +119,33 @@ wmt22:
     - {langs: en-ja, lines: 2037, parts: [[wmt22-news-systems-1.1/xml/wmttest2022.en-ja.all.xml]]}
     - {langs: ja-en, lines: 2008, parts: [[wmt22-news-systems-1.1/xml/wmttest2022.ja-en.all.xml]]}
 
+wmt23:
+  title: WMT23 general test
+  licence: *wmt
+  downloads:
+    - url: https://github.com/wmt-conference/wmt23-news-systems/archive/refs/tags/v.0.1.tar.gz
+      md5: 63576405e4ce07130a19ad76ba7eb75b
+  texts:
+    - &wmt23
+      langs: en-ja
+      lines: 2074
+      parts: [["wmt23-news-systems-v.0.1/xml/wmttest2023.{langs}.all.xml"]]
+      columns: [src, refA]
+    - {<<: *wmt23, langs: ja-en, lines: 1992}
+    - {<<: *wmt23, langs: cs-uk de-en en-cs en-de en-ru en-uk en-zh ru-en uk-en zh-en, lines: null}
+    - {<<: *wmt23, langs: en-he he-en, lines: null, columns: [src, refB]}
+
+wmt24:
+  title: WMT24 general test
+  licence: *wmt
+  downloads:
+    - url: https://github.com/wmt-conference/wmt24-news-systems/releases/download/v1.1/data_onlyxml.tar.gz
+      md5: 299963fcb7b4e86d6d212bf69beb9580
+  texts:
+    - langs: en-ja cs-uk en-cs en-de en-es en-hi en-is en-ru en-uk en-zh ja-zh
+      parts: [["xml/wmttest2024.{langs}.all.xml"]]
+      columns: [src, refA]
+
 # Fine-tuning and development sets
 
 kftt-train:

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.pairs import Corpus
-from llmmt.corpus.sets.archives import find_members, is_archive
+from llmmt.corpus.sets.archives import DamagedArchive, find_members, is_archive
 from llmmt.corpus.sets.catalogue import PublicSet, SetUnavailable, Text, catalogue
 from llmmt.corpus.sets.download import fetch_file, md5_of
 from llmmt.runtime.errors import LlmmtError
@@ -44,22 +44,31 @@ def download_set(entry: PublicSet, directions: Sequence[Langs]) -> None:
             f"{entry.apply_at} and then run {how_to_copy(entry)}."
         )
     with _workspace(entry) as work:
-        if all(is_stored(entry, langs) for langs in directions):  # by the job that we waited for
-            return
-        files: list[Path] = []
+        # Another job may have stored them while this one waited for the lock.
+        wanted = [entry.text(langs) for langs in directions if not is_stored(entry, langs)]
         try:
-            files.extend(map(fetch_file, entry.downloads))
-            missing = [text for text in entry.texts if not is_stored(entry, text.langs)]
-            _store_official(entry, missing, files, work)
+            files = list(map(fetch_file, entry.downloads)) if wanted else []
         except LlmmtError as error:
-            if len(files) == len(entry.downloads):  # they came whole, and are of no use
-                _remove(files)
-            raise SetUnavailable(
-                f"{entry.name} is not available: {error} Try again, or get it another way and "
-                f"run {how_to_copy(entry)}."
-            ) from None
-        if sum(other.downloads == entry.downloads for other in catalogue().values()) == 1:
-            _remove(files)
+            raise _unavailable(entry, error, "Try again, or get it another way") from None
+        try:
+            _store_official(entry, list(dict.fromkeys(wanted)), files, work)
+        except DamagedArchive as error:
+            error.path.unlink()
+            raise _unavailable(entry, error, "Try again, or get it another way") from None
+        except LlmmtError as error:
+            _remove([file for file in files if not is_archive(file)])  # perhaps an error page
+            kept = " and ".join(map(str, filter(is_archive, files)))
+            mend = f"{kept} is kept: delete it to download it again, or unpack it, mend it"
+            raise _unavailable(entry, error, mend if kept else "Get it another way") from None
+    sharing = (other for other in catalogue().values() if other.downloads == entry.downloads)
+    if all(is_stored(other, text.langs) for other in sharing for text in other.texts):
+        _remove(files)
+
+
+def _unavailable(entry: PublicSet, error: LlmmtError, remedy: str) -> SetUnavailable:
+    return SetUnavailable(
+        f"{entry.name} is not available: {error} {remedy} and run {how_to_copy(entry)}."
+    )
 
 
 def copy_set(entry: PublicSet, copies: Sequence[Path], langs: Langs | None, **reading: Any) -> None:
