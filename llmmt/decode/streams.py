@@ -1,4 +1,4 @@
-"""Blocks of lines in and out, in flat memory."""
+"""Reading and writing lines a block at a time, so that memory does not grow with the text."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from llmmt.decode.backend import Translation
 from llmmt.runtime.files import replace_file
+from llmmt.runtime.outputs import SAVED_LINES
 
 _PAUSE_SECONDS = 0.05
 
@@ -53,24 +54,29 @@ class Tally(BaseModel):
     reached_limit: int = 0
     empty_outputs: int = 0
     """Lines with text whose translation has none."""
+    extra_lines: int = 0
+    """Outputs in which the model wrote more after a line break."""
 
     def add(self, sources: list[str], translations: list[Translation]) -> None:
         for source, translation in zip(sources, translations, strict=True):
             self.lines += 1
             self.reached_limit += translation.reached_limit
+            self.extra_lines += translation.extra_lines
             self.empty_outputs += bool(source.strip()) and not translation.text
 
 
 class _Mark(BaseModel):
+    """How much of the file is whole."""
+
     size: int = 0
     tally: Tally = Tally()
 
 
 class ResumableFile:
-    """A file that grows by whole blocks. What an interruption left of a block is dropped."""
+    """A file that grows a block at a time. On resuming, a half-written block is dropped."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._mark_path = path, path.with_name("written.json")
+        self.path, self._mark_path = path, path.with_name(SAVED_LINES)
         self._mark = _Mark()
         if path.exists() and self._mark_path.exists():
             self._mark = _Mark.model_validate_json(self._mark_path.read_bytes())

@@ -18,6 +18,14 @@ def fingerprint(files: Iterable[Path]) -> str:
     return digest.hexdigest()
 
 
+def fingerprint_of_bytes(parts: Iterable[bytes]) -> str:
+    """The `fingerprint` that one file with these contents would have."""
+    content = xxhash.xxh3_128()
+    for part in parts:
+        content.update(part)
+    return xxhash.xxh3_128_hexdigest(content.digest())
+
+
 @cache
 def _digest(path: Path, size: int, changed_at: int) -> bytes:
     """`size` and `changed_at` only key the cache: a recipe asks about one large file often."""

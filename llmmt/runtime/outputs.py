@@ -30,6 +30,8 @@ from llmmt.runtime.settings import Role, Settings
 Normalize = Callable[[dict[str, Any]], dict[str, Any]]
 """From a job's settings as JSON to those that take effect, so that equivalent jobs are equal."""
 
+SAVED_LINES = "written.json"
+"""In the work folder of a translation that has lines to resume from."""
 _UNWRITTEN_FORMATS = (".zip", ".tar", ".7z", ".rar", ".lz4", ".parquet", ".arrow", ".xlsx")
 _MODEL_EXTRAS = ("logs", "snapshots", "README.md")
 """A model is whole without these, and users delete them to save space."""
@@ -166,8 +168,10 @@ class Output:
             # Another job may have finished here since `finished` looked.
             if self.precious and (earlier := self.existing()):
                 self._needs_replacing(earlier)
-            draft = self._start_draft()
+            self._clear_unless_resuming()
+            draft = self.draft()
             try:
+                self._start(draft)
                 yield draft
                 self._publish_file(draft) if self.is_file else self._publish_folder(draft)
             except BaseException:
@@ -273,32 +277,34 @@ class Output:
             ) from None
 
     def _has_saved_work(self, draft: Draft) -> bool:
-        """Whether a failed job leaves anything to resume from, or to look into."""
-        has_logs = draft.path.is_dir() and bool(visible_names(draft.path))
-        return self.resumable and (has_logs or self._has_progress(draft))
+        """Whether a failed job leaves anything to resume from, or logs to look into."""
+        has_logs = self.resumable and draft.path.is_dir() and bool(visible_names(draft.path))
+        return has_logs or self._has_progress
 
-    def _has_progress(self, draft: Draft) -> bool:
-        """Whether the draft holds checkpoints or translated lines."""
-        has_lines = draft.path.is_file() and draft.path.stat().st_size > 0
-        return self.resumable and (has_lines or (self.work / "checkpoints").exists())
+    @property
+    def _has_progress(self) -> bool:
+        return any((self.work / name).exists() for name in ("checkpoints", SAVED_LINES))
 
-    def _start_draft(self) -> Draft:
-        draft, record = self.draft(), self.work / MANIFEST
+    def _clear_unless_resuming(self) -> None:
+        record = self.work / MANIFEST
         started = Manifest.read(record) if record.exists() else None
         changes = self.changes(started) if started else []
+        if started and started.stage != self.stage:
+            changes = [f"it is that of `llmmt {started.stage}`"]
         if started and self.job.redo and not started.settings.get("redo"):
             changes.append("it was started without --redo")  # and so perhaps by older code
-        if changes and self._has_progress(draft):
+        if changes and self._has_progress:
             self._refuse_unless_overwriting(self.work, changes)
         if changes or not (self.resumable and started):
             self._clear_work()
             if left := visible_names(self.work) - {self._lock_path.name}:
                 raise LlmmtError(f"{self.work / min(left)} cannot be removed. Remove it yourself.")
+
+    def _start(self, draft: Draft) -> None:
         version = TRAINING_DRAFT_FORMAT if self.precious and self.resumable else FORMAT_VERSION
-        draft.manifest.model_copy(update={"format": version}).write(record)
+        draft.manifest.model_copy(update={"format": version}).write(self.work / MANIFEST)
         if not self.is_file:
             draft.path.mkdir(exist_ok=True)
-        return draft
 
     def _clear_work(self) -> None:
         """Empty the work folder, but for the lock file, which marks the folder as llmmt's.

@@ -1,21 +1,26 @@
 """Translate a file or standard input, one output line for each input line."""
 
+import errno
 import gc
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
+from functools import partial
+from io import BytesIO
 from itertools import groupby, islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Annotated
+from typing import IO, Annotated, Any
 
 from llmmt.corpus.lines import checked_lines, read_lines
 from llmmt.corpus.spec import Encoding
 from llmmt.decode.backend import Backend, TranslationOptions
 from llmmt.decode.streams import ResumableFile, Tally, as_bytes, as_they_come
 from llmmt.metrics.comet.folder import CometFolder
+from llmmt.metrics.segments import encoding_of
 from llmmt.models.folders import ModelFolder
+from llmmt.runtime.compression import open_for_writing
 from llmmt.runtime.devices import default_device
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.iteration import batched
@@ -23,12 +28,15 @@ from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.progress import progress, say
 from llmmt.runtime.settings import Role, stage
+from llmmt.stages.translate.prompting import prompt_inputs
+from llmmt.stages.translate.provenance import text_fingerprint
 from llmmt.stages.translate.translator import (
     TranslateSettings,
     Translator,
     TranslatorSettings,
     check_lines,
     translate_lines,
+    warn_of_extra_lines,
     warn_of_limit,
 )
 
@@ -42,38 +50,70 @@ class TranslateJob(TranslatorSettings, OutputJob):
     source: Annotated[Path | None, Role.POSITIONAL] = None
     """The text to translate, one sentence a line. By default, standard input."""
     out: Annotated[Path | None, Role.INCIDENTAL] = None  # type: ignore[assignment]
-    """A file for the translations, which resumes if interrupted. By default, standard output."""
+    """A file for the translations, which resumes if interrupted, and is compressed if it ends in
+    .gz, .xz, .bz2 or .zst. By default, standard output."""
     encoding: Encoding = "utf-8"
-    """The text encoding of the source. Translations are always UTF-8."""
+    """The text encoding of a source that is not UTF-8. Translations are always UTF-8."""
 
     def output(self) -> Output:
         if self.source is None or self.out is None:
             raise ValueError("only a job from a file to a file has an output")
-        inputs = {"source": [self.source], "model": ModelFolder(self.model).files}
+        model = ModelFolder(self.model)
+        inputs = {"source": [self.source], "model": model.files, **prompt_inputs(self)}
         if examples := self.open_examples():
             inputs["examples"] = list(examples.files)
         if self.mbr and self.utility == "comet":
             inputs["comet_model"] = CometFolder(self.comet_model).files
-        return Output("translate", self, inputs, is_file=True, resumable=True)
+        normalize = partial(_settings_in_use, default_beam=None if model.is_seq2seq else 1)
+        return Output("translate", self, inputs, is_file=True, resumable=True, normalize=normalize)
+
+
+def _settings_in_use(settings: dict[str, Any], default_beam: int | None) -> dict[str, Any]:
+    """Without those that the search ignores, so that changing one costs no translations."""
+    mbr = settings["mbr"]
+    beam = 1 if mbr else settings["beam"] or default_beam
+    is_used = {
+        "length_penalty": beam != 1,
+        "utility": mbr,
+        "epsilon": mbr,
+        "seed": mbr,
+        "comet_model": False,  # where it is used, its files are an input
+        **dict.fromkeys(["shots", "columns", "delimiter", "quotes", "sheet"], settings["examples"]),
+    }
+    return {name: x for name, x in settings.items() if is_used.get(name, True)} | {"beam": beam}
 
 
 @stage(TranslateJob)
 def translate(job: TranslateJob) -> Manifest | None:
     """Translate a file or standard input: one output line for each input line, in order."""
     if job.out is None:
-        _to_standard_output(job)
+        _to_stream(job, sys.stdout.buffer)
+        return None
+    if job.out.is_char_device() or job.out.is_fifo():  # which must not be renamed over
+        with open_for_writing(job.out, job.out.suffix) as stream:
+            _to_stream(job, stream)
         return None
     if job.source:
         return translate_all([job])[0]
     job.task(job.open_backend(), job.langs)
-    with NamedTemporaryFile(prefix="standard-input-") as copy:  # to know the job if it is resumed
-        shutil.copyfileobj(sys.stdin.buffer, copy)
+    # A copy gives the input a fingerprint, by which an interrupted job is recognised.
+    with NamedTemporaryFile(prefix="standard-input-") as copy:
+        try:
+            shutil.copyfileobj(sys.stdin.buffer if sys.stdin else BytesIO(), copy)
+        except OSError as error:
+            if error.errno != errno.EBADF:  # nohup opens standard input write-only
+                raise
         copy.flush()
+        if not copy.tell():
+            raise LlmmtError(
+                f"Standard input is empty, as it is under nohup or sbatch, so {job.out} was not "
+                "written. Name the file to translate."
+            )
         return translate_all([job.model_copy(update={"source": Path(copy.name)})])[0]
 
 
 def translate_all(jobs: Iterable[TranslateJob]) -> list[Manifest]:
-    """Run jobs from file to file. Neighbours share their model, which loads only if needed."""
+    """Run jobs from file to file. Consecutive jobs share their model, loaded only if needed."""
     groups = groupby(jobs, lambda job: (job.model, job.precision, job.batch_size))
     return [manifest for _, alike in groups for manifest in _with_one_model(alike)]
 
@@ -89,12 +129,12 @@ def _with_one_model(jobs: Iterable[TranslateJob]) -> list[Manifest]:
         manifests.append(manifest)
     if backend:
         del backend
-        _give_back_gpu_memory()
+        _release_gpu_memory()
     return manifests
 
 
-def _give_back_gpu_memory() -> None:
-    """torch keeps what it has freed, nearly the whole card, from unbabel-comet or CTranslate2."""
+def _release_gpu_memory() -> None:
+    """Empty torch's caching allocator, which would starve unbabel-comet or CTranslate2."""
     import torch
 
     if torch.cuda.is_initialized():
@@ -105,27 +145,39 @@ def _give_back_gpu_memory() -> None:
 def _to_file(job: TranslateJob, backend: Backend, output: Output) -> Manifest:
     (source,) = output.inputs["source"]
     task = job.task(backend, job.langs)
-    total = _check_file(source, job.encoding, backend, task)
+    encoding = encoding_of(source, job.encoding)
+    total = _check_file(source, encoding, backend, task)
+    source_text = text_fingerprint(read_lines(source, encoding))
+    if source_text == text_fingerprint([]) and not job.overwrite and _holds_text(output):
+        raise LlmmtError(
+            f"The source has no text, and {job.out} holds translations. Check the source, or "
+            "pass --overwrite to replace them."
+        )
     job.check()
     with output.writing() as draft:
         file = ResumableFile(draft.path)
         if done := file.tally.lines:
-            say(f"translate: going on after line {done:,}")
-        lines = islice(read_lines(source, job.encoding), done, None)
+            say(f"translate: resuming after line {done:,}")
+        lines = islice(read_lines(source, encoding), done, None)
         with progress(f"translating {source.name}", total, "lines", initial=done) as bar:
             for block in batched(lines, _block_lines(task)):
                 file.append(block, translate_lines(backend, task, job, block, bar.update))
-        draft.manifest.results = file.tally.model_dump()
+        draft.manifest.results = file.tally.model_dump() | {"details": {"source_text": source_text}}
     _warn(file.tally)
     return draft.manifest
 
 
-def _to_standard_output(job: TranslateJob) -> None:
-    backend, tally, out = job.open_backend(), Tally(), sys.stdout.buffer
+def _holds_text(output: Output) -> bool:
+    return output.path.exists() and any(read_lines(output.job.out))
+
+
+def _to_stream(job: TranslateJob, out: IO[bytes]) -> None:
+    backend, tally = job.open_backend(), Tally()
     task = job.task(backend, job.langs)
     if job.source:
-        total = _check_file(job.source, job.encoding, backend, task)
-        blocks = batched(read_lines(job.source, job.encoding), _block_lines(task))
+        encoding = encoding_of(job.source, job.encoding)
+        total = _check_file(job.source, encoding, backend, task)
+        blocks = batched(read_lines(job.source, encoding), _block_lines(task))
     else:
         total, blocks = None, as_they_come(_standard_input(job.encoding), _block_lines(task))
     with redirect_stdout(sys.stderr), progress("translating", total, "lines") as bar:
@@ -142,7 +194,7 @@ def _to_standard_output(job: TranslateJob) -> None:
 
 
 def _standard_input(encoding: str) -> Iterator[str]:
-    # A reader of its own: Python cannot exit while a thread waits on sys.stdin.
+    # Not sys.stdin itself: Python cannot exit while a thread waits on that.
     with open(
         sys.stdin.fileno(), encoding=encoding, errors="surrogateescape", newline="\n", closefd=False
     ) as stream:
@@ -153,7 +205,7 @@ def _standard_input(encoding: str) -> Iterator[str]:
 
 
 def _check_file(source: Path, encoding: str, backend: Backend, task: TranslationOptions) -> int:
-    """Count the lines, and find a fault on the last of them before any is translated."""
+    """Count the lines, and refuse a bad one before any is translated."""
     total = 0
     with progress(f"checking {source.name}", None, "lines") as bar:
         for block in batched(read_lines(source, encoding), 4096):
@@ -169,5 +221,6 @@ def _block_lines(task: TranslationOptions) -> int:
 
 def _warn(tally: Tally) -> None:
     warn_of_limit(tally.reached_limit)
+    warn_of_extra_lines(tally.extra_lines)
     if tally.empty_outputs:
         say(f"translate: the model wrote nothing for {tally.empty_outputs:,} lines that have text.")
