@@ -5,6 +5,9 @@ from typing import NamedTuple, Protocol
 
 from llmmt.metrics.ngrams import Floats
 
+Lines = Sequence[str]
+"""One text for each segment of a test set: its sources, one reference, or a system's outputs."""
+
 
 class Measured(NamedTuple):
     """One system under one metric."""
@@ -13,7 +16,7 @@ class Measured(NamedTuple):
     """A row for each segment. Rows add up, which is what makes resampling cheap."""
     segment_scores: Floats
     truncated: int | None = None
-    """Segments of which the metric read only the beginning."""
+    """How many segments were too long for the metric, and were truncated."""
 
 
 class Metric(Protocol):
@@ -24,8 +27,8 @@ class Metric(Protocol):
     def signature(self) -> str: ...
 
     def measure(
-        self, sources: Sequence[str], references: Sequence[str], systems: Sequence[Sequence[str]]
+        self, sources: Lines | None, references: Sequence[Lines], systems: Sequence[Lines]
     ) -> list[Measured]: ...
 
     def score(self, sums: Floats) -> Floats:
-        """The score, from 0 to 100, for each row of summed statistics."""
+        """The score, in percent, for each row of summed statistics."""

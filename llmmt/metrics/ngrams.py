@@ -1,7 +1,8 @@
-"""Clipped n-gram matches, counted for a whole test set at once."""
+"""Clipped n-gram matches, counted with NumPy for many segments at once."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain, repeat
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,10 +38,14 @@ def characters(texts: Sequence[str]) -> Symbols:
     return Symbols(points.astype(np.int64), _lengths(squeezed))
 
 
-def words(sentences: Sequence[Sequence[str]], numbers: dict[str, int]) -> Symbols:
-    """Words by their `numbers`. Unknown words share a number that no known word has."""
-    values = map(numbers.get, chain.from_iterable(sentences), repeat(len(numbers)))
-    return Symbols(np.fromiter(values, np.int64), _lengths(sentences))
+def words(*texts: Sequence[Sequence[str]]) -> list[Symbols]:
+    """Tokenized texts, in which the same word has the same number."""
+    numbers: dict[str, int] = defaultdict(count().__next__)
+    values = (map(numbers.__getitem__, chain.from_iterable(sentences)) for sentences in texts)
+    return [
+        Symbols(np.fromiter(numbered, np.int64), _lengths(sentences))
+        for numbered, sentences in zip(values, texts, strict=True)
+    ]
 
 
 def _lengths(segments: Sequence[Sequence[Any]]) -> Integers:
@@ -48,26 +53,30 @@ def _lengths(segments: Sequence[Sequence[Any]]) -> Integers:
 
 
 class ReferenceNgrams:
-    """An n-gram's key is the number of the (n-1)-gram that it extends, joined to its last symbol.
+    """The n-grams of one or more references, each with its highest count in any of them.
 
+    An n-gram's key is the index of the (n-1)-gram that it extends, joined to its last symbol.
     The 0-gram is the segment itself, so keys are exact and never match across segments.
     """
 
-    def __init__(self, references: Symbols, orders: int) -> None:
-        self.references = references
+    def __init__(self, references: Sequence[Symbols], orders: int) -> None:
         self._tables = []
-        room, prefix = references.room(), references.segment_of_each()
-        starts, segments = np.arange(len(room)), np.arange(len(references.lengths))
+        joined = Symbols(*map(np.concatenate, zip(*references, strict=True)))
+        segments = np.arange(len(references[0].lengths))
+        room, prefix = joined.room(), joined.segment_of_each() % len(segments)
+        starts, ends = np.arange(len(room)), np.cumsum([len(x.values) for x in references])
         for offset in range(orders):
             fits = room[starts] > offset
             starts = starts[fits]
-            keys = prefix[fits] << _SYMBOL_BITS | references.values[starts + offset]
-            table, prefix, counts = np.unique(keys, return_inverse=True, return_counts=True)
+            keys = prefix[fits] << _SYMBOL_BITS | joined.values[starts + offset]
+            table, prefix = np.unique(keys, return_inverse=True)
+            by_reference = np.split(prefix, np.searchsorted(starts, ends[:-1]))
+            counts = np.max([np.bincount(x, minlength=len(table)) for x in by_reference], axis=0)
             segments = segments[table >> _SYMBOL_BITS]
             self._tables.append((table, counts, segments))
 
     def matches(self, hypotheses: Symbols) -> Floats:
-        """Each hypothesis against the reference of the same index: segments by orders."""
+        """The clipped matches of each hypothesis with its references: segments by orders."""
         found = np.zeros((len(hypotheses.lengths), len(self._tables)))
         room, prefix = hypotheses.room(), hypotheses.segment_of_each()
         starts = np.arange(len(room))
@@ -86,7 +95,7 @@ class ReferenceNgrams:
 
 
 def mutual_matches(texts: Symbols, orders: int) -> Floats:
-    """Every text against every other: texts by texts by orders."""
+    """The clipped matches of every text with every other: texts by texts by orders."""
     size = len(texts.lengths)
     found = np.zeros((size, size, orders))
     room, owners = texts.room(), texts.segment_of_each()
@@ -98,7 +107,7 @@ def mutual_matches(texts: Symbols, orders: int) -> Floats:
         table, prefix = np.unique(keys, return_inverse=True)
         cells = owners[starts] * len(table) + prefix
         counts = np.bincount(cells, minlength=size * len(table)).reshape(size, len(table))
-        # min(a, b) is the number of levels that both counts reach: a matrix product a level.
+        # min(a, b) = sum over k of (a >= k) * (b >= k), which is one matrix product for each k.
         while counts.size:
             reached = (counts > 0).astype(np.float32)
             found[:, :, offset] += reached @ reached.T

@@ -3,32 +3,32 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from llmmt.corpus.languages import Langs
 from llmmt.metrics import significance
-from llmmt.metrics.base import Measured, Metric
+from llmmt.metrics.base import Lines, Measured, Metric
 from llmmt.metrics.checks import check_outputs
 from llmmt.metrics.comet.folder import DEFAULT_COMET
 from llmmt.metrics.comet.metric import Comet, CometScorer
-from llmmt.metrics.lexical import Bleu, BleuTokenizer, Chrf, bleu_tokenizer, require_spaces
+from llmmt.metrics.lexical import Bleu, BleuTokenizer, Chrf, Ter, bleu_tokenizer, require_spaces
 from llmmt.metrics.ngrams import Floats
 from llmmt.metrics.scores import Score
 from llmmt.models.encoders.folder import EncoderPrecision
 from llmmt.runtime.errors import LlmmtError, suggestion
 from llmmt.runtime.settings import Settings, split_commas
 
-MetricName = Literal["comet", "bleu", "chrf"]
+MetricName = Literal["comet", "bleu", "chrf", "chrf++", "ter"]
 MetricNames = Annotated[tuple[MetricName, ...], Field(min_length=1), BeforeValidator(split_commas)]
 
 
 class ScoreSettings(Settings, title="Scoring"):
     metrics: MetricNames = ("comet", "bleu", "chrf")
-    """Any of comet, bleu and chrf, with commas between."""
+    """Any of comet, bleu, chrf, chrf++ and ter, with commas between."""
     comet_model: str = DEFAULT_COMET
-    """A COMET model: its hub name, or the folder that holds its hparams.yaml."""
+    """A COMET model: its hub name with any @REVISION, or the folder that holds its hparams.yaml."""
     comet_scorer: CometScorer = "auto"
     """What runs it. auto is llmmt for regression models, and unbabel-comet for the others."""
     comet_precision: EncoderPrecision = "auto"
@@ -36,7 +36,7 @@ class ScoreSettings(Settings, title="Scoring"):
     tokenizer: BleuTokenizer | None = None
     """BLEU's tokenizer. By default the target language chooses it."""
     test: significance.PairedTest = "bootstrap"
-    """The paired test. t-test is comet-compare's, and leaves BLEU and chrF to the bootstrap."""
+    """The paired test. t-test is comet-compare's, and applies only to COMET."""
     resamples: Annotated[int, Field(ge=100, le=1_000_000)] = 1000
     """How many bootstrap resamples to draw."""
     alpha: Annotated[float, Field(gt=0, lt=1)] = 0.05
@@ -67,30 +67,38 @@ class Scorer:
 
     def __init__(self, settings: ScoreSettings) -> None:
         self.settings = settings
-        self._bleus: dict[BleuTokenizer, Bleu] = {}
+        self._bleus: dict[tuple[BleuTokenizer, int], Bleu] = {}
 
     def compare(
         self,
         langs: Langs,
-        sources: Sequence[str],
-        references: Sequence[str],
-        systems: Mapping[str, Sequence[str]],
+        sources: Lines | None,
+        references: Lines | Sequence[Lines],
+        systems: Mapping[str, Lines],
         baseline: str | None = None,
     ) -> Comparison:
-        """Score each system's outputs, and test each against the system named `baseline`."""
-        _require_aligned(sources, references, systems)
+        """Score each system's outputs, and test each against the system named `baseline`.
+
+        `references` is one list of lines or, as in sacrebleu, several such lists.
+        """
+        is_one = all(isinstance(line, str) for line in references)
+        streams = cast(Sequence[Lines], [references] if is_one else references)
+        _require_aligned(sources, streams, systems)
         if baseline is not None and baseline not in systems:
             raise LlmmtError(f"{baseline!r} is not a system. {suggestion(baseline, systems)}")
-        if "bleu" in self.settings.metrics and not self.settings.tokenizer:
-            require_spaces(langs.target, references)
-        metrics: dict[str, Metric] = {x: self._metric(x, langs) for x in self.settings.metrics}
+        names = self.settings.metrics
+        if sources is None and "comet" in names:
+            raise LlmmtError("COMET reads the source. Give --source, or use --metrics bleu,chrf.")
+        if "ter" in names or ("bleu" in names and not self.settings.tokenizer):
+            require_spaces(langs.target, streams[0])
+        metrics: dict[str, Metric] = {x: self._metric(x, langs, len(streams)) for x in names}
         outputs = list(systems.values())
-        checks = dict(zip(systems, check_outputs(langs, sources, references, outputs), strict=True))
+        checks = dict(zip(systems, check_outputs(langs, sources, streams, outputs), strict=True))
         measured: dict[tuple[str, str], Measured] = {
             (system, name): result
             for name, metric in metrics.items()
             for system, result in zip(
-                systems, metric.measure(sources, references, outputs), strict=True
+                systems, metric.measure(sources, streams, outputs), strict=True
             )
         }
         tables = [result.statistics for result in measured.values()]
@@ -106,7 +114,7 @@ class Scorer:
                 score=samples[system, name].score,
                 interval=significance.interval(samples[system, name].resampled),
                 truncated=measured[system, name].truncated,
-                signature=self._signature(metric, tested=baseline is not None),
+                signature=self._signature(metric, len(streams), tested=baseline is not None),
                 checks=checks[system],
             )
             for system in systems
@@ -122,23 +130,29 @@ class Scorer:
     def _comet(self) -> Comet:
         return self.settings.comet()
 
-    def _metric(self, name: MetricName, langs: Langs) -> Metric:
+    def _metric(self, name: MetricName, langs: Langs, reference_count: int) -> Metric:
         if name == "comet":
             return self._comet
-        if name == "chrf":
-            return Chrf()
-        tokenizer = self.settings.tokenizer or bleu_tokenizer(langs.target)
-        if tokenizer not in self._bleus:
-            self._bleus[tokenizer] = Bleu(tokenizer)
-        return self._bleus[tokenizer]
+        if name == "ter":
+            return Ter(langs.target, reference_count)
+        if name != "bleu":
+            return Chrf(word_orders=name.count("+"), reference_count=reference_count)
+        key = self.settings.tokenizer or bleu_tokenizer(langs.target), reference_count
+        if key not in self._bleus:
+            self._bleus[key] = Bleu(*key)
+        return self._bleus[key]
 
     def _test_for(self, metric: Metric) -> significance.PairedTest:
         test = self.settings.test
         return "bootstrap" if test == "t-test" and not metric.is_mean else test
 
-    def _signature(self, metric: Metric, tested: bool) -> str:
-        test = f"|test:{self._test_for(metric)}" if tested else ""
-        return f"{metric.signature}{test}|bs:{self.settings.resamples}|seed:{self.settings.seed}"
+    def _signature(self, metric: Metric, reference_count: int, tested: bool) -> str:
+        parts = [metric.signature]
+        if reference_count > 1 and isinstance(metric, Comet):  # sacrebleu's signatures have it
+            parts.append(f"nrefs:{reference_count}")
+        if tested:
+            parts.append(f"test:{self._test_for(metric)}")
+        return "|".join([*parts, f"bs:{self.settings.resamples}", f"seed:{self.settings.seed}"])
 
     def _test_against(
         self, name: str, baseline: "_Sample", rivals: list[tuple[Score, "_Sample"]], metric: Metric
@@ -148,7 +162,9 @@ class Scorer:
         for (score, _), p_value, holm in zip(rivals, p_values, corrected, strict=True):
             score.baseline, score.p_value, score.holm_p_value = name, p_value, holm
             score.difference = score.score - baseline.score
-            score.verdict = significance.verdict(score.difference, p_value, self.settings.alpha)
+            score.verdict = significance.verdict(
+                score.metric, score.difference, p_value, self.settings.alpha
+            )
 
 
 @dataclass(frozen=True)
@@ -175,15 +191,16 @@ class _Sample:
 
 
 def _require_aligned(
-    sources: Sequence[str], references: Sequence[str], systems: Mapping[str, Sequence[str]]
+    sources: Lines | None, references: Sequence[Lines], systems: Mapping[str, Lines]
 ) -> None:
     if not systems:
         raise LlmmtError("There is no system to score. Name at least one.")
-    if not any(map(str.strip, references)):
+    if not all(any(map(str.strip, lines)) for lines in references):
         raise LlmmtError("The reference holds no text. Check the test set.")
-    for name, lines in [("The source", sources), *systems.items()]:
-        if len(lines) != len(references):
+    named = [(f"Reference {number}", lines) for number, lines in enumerate(references, 1)]
+    for name, lines in [("The source", sources), *named, *systems.items()]:
+        if lines is not None and len(lines) != len(references[0]):
             raise LlmmtError(
-                f"{name} has {len(lines):,} lines but the reference has {len(references):,}. "
+                f"{name} has {len(lines):,} lines but the reference has {len(references[0]):,}. "
                 "Each needs one line for each sentence of the test set."
             )

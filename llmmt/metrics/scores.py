@@ -15,16 +15,19 @@ def merit(metric: str, value: float) -> float:
 
 
 class OutputChecks(BaseModel):
-    """What a mean hides: how many of a system's lines have each fault."""
+    """How many of a system's lines have each fault that a mean score would hide."""
 
     lines: int
     empty: int
-    copied: int
+    copied: int | None
+    """None if the source was not given."""
     wrong_language: int
     looping: int
     cut_off: int
+    extra_lines: int | None = None
+    """Outputs that went on after a line break. Known only for those that `evaluate` made."""
     length_ratio: float
-    """The output's characters for each of the reference's, white space aside."""
+    """The output's length over the references' mean length, in characters without white space."""
     warnings: list[str]
     """The findings that are too large to be noise, in words."""
 
@@ -33,7 +36,7 @@ class Score(BaseModel):
     system: str
     metric: str
     score: float
-    """From 0 to 100, COMET too."""
+    """From 0 to 100, COMET too. TER is an error rate: lower is better, and it can exceed 100."""
     interval: tuple[float, float]
     """The 95% bootstrap interval."""
     baseline: str | None = None
@@ -43,7 +46,7 @@ class Score(BaseModel):
     holm_p_value: float | None = None
     """Corrected for the number of systems tested under this metric."""
     verdict: Verdict | None = None
-    """From the sign of the difference and the uncorrected p-value."""
+    """From the difference and the uncorrected p-value."""
     truncated: int | None = None
     """Segments too long for COMET's encoder."""
     signature: str

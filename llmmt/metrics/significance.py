@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmmt.metrics.ngrams import Floats
-from llmmt.metrics.scores import Verdict
+from llmmt.metrics.scores import Verdict, merit
 
 PairedTest = Literal["bootstrap", "t-test", "sacrebleu-bs"]
 _DRAWS_AT_ONCE = 4_000_000
@@ -45,9 +45,9 @@ def sacrebleu_bootstrap_p(difference: float, resampled_differences: Floats) -> f
 
 
 def least_p(statistics: Floats, other_statistics: Floats) -> float:
-    """The chance that coin tosses give every differing segment to the same system.
+    """A lower bound on p: the sign test's, if every differing segment favours one system.
 
-    No paired test can claim less, though a bootstrap of a handful of segments would.
+    No exact paired test gives less, but a bootstrap of a handful of segments would.
     """
     differing = int((statistics != other_statistics).any(axis=1).sum())
     return min(2 * 0.5**differing, 1)
@@ -64,8 +64,8 @@ def t_test_p(segment_differences: Floats) -> float:
     return float(2 * stdtr(size - 1, -abs(mean) / error)) if error else 0.0
 
 
-def verdict(difference: float, p_value: float, alpha: float) -> Verdict:
-    return "tie" if p_value >= alpha else "better" if difference > 0 else "worse"
+def verdict(metric: str, difference: float, p_value: float, alpha: float) -> Verdict:
+    return "tie" if p_value >= alpha else "better" if merit(metric, difference) > 0 else "worse"
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

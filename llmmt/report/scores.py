@@ -1,11 +1,11 @@
-"""Scores as a table for the terminal."""
+"""Formatting scores as a table for the terminal."""
 
 from collections.abc import Sequence
 
 from llmmt.metrics.scores import FAULTS, Score
 from llmmt.report.layout import aligned
 
-METRIC_TITLES = {"comet": "COMET", "bleu": "BLEU", "chrf": "chrF"}
+METRIC_TITLES = {"comet": "COMET", "bleu": "BLEU", "chrf": "chrF", "chrf++": "chrF++", "ter": "TER"}
 _MARKS = {"better": "▲", "worse": "▼", "tie": "="}
 
 
@@ -19,8 +19,9 @@ def score_table(scores: Sequence[Score]) -> str:
     results += [[system, *map(_cell, row)] for system, row in by_system.items()]
     faults = [["system", *(name.replace("_", " ") for name in FAULTS), "length ratio"]]
     for system, (score, *_) in by_system.items():
-        counts = (f"{getattr(score.checks, name):,}" for name in FAULTS)
-        faults.append([system, *counts, f"{score.checks.length_ratio:.2f}"])
+        counts = (getattr(score.checks, name) for name in FAULTS)
+        cells = ("-" if count is None else f"{count:,}" for count in counts)
+        faults.append([system, *cells, f"{score.checks.length_ratio:.2f}"])
     warnings = [f"warning: {name}: {x}" for name, row in by_system.items() for x in _warnings(row)]
     parts = [
         f"{aligned(results, to_the_right=False)}\n{_legend(scores)}",
@@ -41,6 +42,8 @@ def _cell(score: Score) -> str:
 
 def _legend(scores: Sequence[Score]) -> str:
     legend = "± half the 95% interval."
+    if any(score.metric == "ter" for score in scores):
+        legend += " Lower TER is better."
     if baseline := next((score.baseline for score in scores if score.baseline), None):
         legend += f" Against {baseline}: ▲ better, ▼ worse, = tie; Holm's p in brackets."
     return legend

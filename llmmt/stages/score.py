@@ -3,62 +3,80 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from llmmt.corpus.identify import is_swapped
+from llmmt.corpus.in_memory import is_from_python, shown_name
 from llmmt.corpus.languages import LangsField
-from llmmt.corpus.lines import read_lines, without_blank_surplus
-from llmmt.corpus.spec import Encoding
+from llmmt.corpus.lines import without_blank_surplus
+from llmmt.corpus.spec import Encoding, TextFile, TextFiles
 from llmmt.metrics.scorer import Scorer, ScoreSettings
 from llmmt.metrics.scores import Score
+from llmmt.metrics.segments import read_aligned, read_segments
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.settings import Role, as_list, stage
+from llmmt.runtime.progress import say
+from llmmt.runtime.settings import Role, stage
+from llmmt.stages.translate.provenance import SourceText, check_provenance, text_fingerprint
 
 
 class ScoreJob(ScoreSettings):
-    hyp: Annotated[list[Path], Field(min_length=1), BeforeValidator(as_list), Role.POSITIONAL]
-    """A file of translations for each system, with one line for each line of the source."""
+    hyp: Annotated[TextFiles, Field(min_length=1), Role.POSITIONAL]
+    """A file of translations for each system, with one line for each line of the reference."""
     langs: LangsField
     """The source and the target language, as in en-ja."""
-    source: Path
-    """The sentences that were translated."""
-    reference: Path
-    """Their reference translations."""
-    baseline: Path | None = None
+    source: TextFile | None = None
+    """The sentences that were translated. COMET needs them, as does the check for copies."""
+    reference: Annotated[TextFiles, Field(min_length=1)]
+    """The reference translations: one file, or one for each of several references."""
+    baseline: TextFile | None = None
     """The translations that every other system is tested against."""
     encoding: Encoding = "utf-8"
-    """The text encoding of all the files."""
+    """The text encoding of the files that are not UTF-8."""
 
 
 @stage(ScoreJob)
 def score(job: ScoreJob) -> list[Score]:
-    """Score translations with COMET, BLEU and chrF, and test them against a baseline."""
-    references = without_blank_surplus(_read(job.reference, job), len(_read(job.source, job)))
-    sources = _read_aligned(job.source, references, job)
-    if is_swapped(job.langs, sources, references):
-        raise LlmmtError(
-            f"{job.source} and {job.reference} look like {job.langs.reversed}, not {job.langs}. "
-            f"Swap --source and --reference, or use --langs {job.langs.reversed}."
-        )
-    # One file is one system, however often and by whichever path it is named.
-    files = {path.resolve(): path for path in filter(None, [job.baseline, *job.hyp])}
-    systems = {str(path): _read_aligned(path, references, job) for path in files.values()}
-    baseline = str(files[job.baseline.resolve()]) if job.baseline else None
+    """Score translations with COMET, BLEU, chrF or TER, and test them against a baseline."""
+    if job.source is None and "metrics" not in job.model_fields_set:
+        say("score: without --source, COMET is left out")
+        job = job.model_copy(update={"metrics": ("bleu", "chrf")})
+    sources, references = _read_test_set(job)
+    files, systems = _system_files(job), {}
+    source = None
+    if job.source and sources:
+        source = SourceText(shown_name(job.source), text_fingerprint(sources))
+    for name, file in files.items():
+        systems[name] = _read_aligned(file, len(references[0]), job)
+        source = check_provenance(file, job.langs, source)
+    baseline = next(iter(files)) if job.baseline else None
     return Scorer(job).compare(job.langs, sources, references, systems, baseline).scores
 
 
-def _read(path: Path, job: ScoreJob) -> list[str]:
-    lines = [line.strip() for line in read_lines(path, job.encoding)]
-    if not lines:
-        raise LlmmtError(f"{path} is empty. Check the path, or the job that wrote it.")
-    return lines
-
-
-def _read_aligned(path: Path, references: list[str], job: ScoreJob) -> list[str]:
-    lines = without_blank_surplus(_read(path, job), len(references))
-    if len(lines) != len(references):
+def _read_test_set(job: ScoreJob) -> tuple[list[str] | None, list[list[str]]]:
+    first, *others = job.reference
+    lines = read_segments(first, job.encoding)
+    # Blank lines at the reference's end count only if the source, or else a system, has them too.
+    lines = without_blank_surplus(lines, len(read_segments(job.source or job.hyp[0], job.encoding)))
+    sources = _read_aligned(job.source, len(lines), job) if job.source else None
+    if job.source and sources and is_swapped(job.langs, sources, lines):
         raise LlmmtError(
-            f"{path} has {len(lines):,} lines but {job.reference} has {len(references):,}. "
-            "Each file needs one line for each sentence of the test set."
+            f"{shown_name(job.source)} and {shown_name(first)} look like {job.langs.reversed}, not "
+            f"{job.langs}. Swap --source and --reference, or use --langs {job.langs.reversed}."
         )
-    return lines
+    return sources, [lines, *(_read_aligned(file, len(lines), job) for file in others)]
+
+
+def _system_files(job: ScoreJob) -> dict[str, Path]:
+    """By name, the baseline first. One file is one system, by whichever paths it is named."""
+    names = {}
+    if job.baseline:
+        is_list = is_from_python(job.baseline)
+        names[job.baseline.resolve()] = "baseline" if is_list else str(job.baseline), job.baseline
+    names |= {file.resolve(): (shown_name(file), file) for file in job.hyp}
+    if len(files := dict(names.values())) < len(names):
+        raise LlmmtError("Two systems have the same name. Rename one.")
+    return files
+
+
+def _read_aligned(file: Path, count: int, job: ScoreJob) -> list[str]:
+    return read_aligned(file, job.encoding, count, shown_name(job.reference[0]))

@@ -143,7 +143,7 @@ def test_two_jobs_do_not_share_a_folder(world):
         ("base=absent.txt", "no such file"),
         ("base=.", "has nothing for any set"),
         ("base=", "name a model or outputs"),
-        ("base:ja-en=short.txt", "has 1 lines, but news ja-en has 80"),
+        ("base:ja-en=short.txt", "has 1 lines but news ja-en has 80"),
         ("base:en-de=good", "no en-de set"),
         ("base=good base@1=good", "with and without @"),
         ("base@=good", "cannot name a system"),

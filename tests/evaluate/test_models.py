@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -7,8 +8,10 @@ import llmmt
 from llmmt import LlmmtError
 from llmmt.corpus.languages import Langs
 from llmmt.decode import loading
+from llmmt.decode.backend import Translation
 from llmmt.decode.causal.backend import CausalBackend
 from llmmt.metrics.comet.unbabel import comet_python
+from llmmt.stages.translate import stage
 from llmmt.stages.translate.stage import TranslateSettings
 from llmmt.tokens.prompts import Prompts
 from tests.evaluate.world import World
@@ -133,3 +136,43 @@ def test_examples_from_the_test_set_are_refused(world, both_ways):
     with pytest.raises(LlmmtError, match="give away line 1 of talks en-ja"):
         world.evaluate({"base:en-ja": system}, shots=1, **SHORT)
     assert not (world.out / "translations").exists()
+
+
+@pytest.fixture
+def chatty(monkeypatch):
+    """In place of decoding: each set's first output goes on after a line break."""
+
+    def translate_lines(backend, task, job, block, tick):
+        return [Translation(line, extra_lines=not n) for n, line in enumerate(block)]
+
+    monkeypatch.setattr(stage, "translate_lines", translate_lines)
+
+
+def settings_of(world, name):
+    manifest = world.out / "translations" / name / "news.en-ja.txt.manifest.json"
+    return json.loads(manifest.read_text())["settings"]
+
+
+def test_all_systems_share_one_rule_for_line_breaks(world, both_ways, one_way, tmp_path, chatty):
+    older = shutil.copytree(one_way, tmp_path / "older")
+    prompts = json.loads((older / "prompts.json").read_text())
+    released = {key: prompts[key] for key in ("templates", "start_token")}  # which joins lines
+    (older / "prompts.json").write_text(json.dumps(released))
+    systems = {"base": both_ways, "older": older, "files": world.system("files", 0)}
+    for _ in range(2):  # the second time, translations and scores are cached
+        found = world.evaluate(systems, langs="en-ja")
+        checks = {x.system: x.runs[0].checks for x in found.results}
+        assert [checks[name].extra_lines for name in systems] == [1, 1, None]
+        assert checks["base"].warnings.count("1 of 4 lines went on after a line break") == 1
+    assert [settings_of(world, x)["line_break"] for x in ("base", "older")] == [None, "cut"]
+
+
+def test_a_prompt_can_be_given_to_one_system(world, both_ways, chatty):
+    systems = {"base": both_ways, "b@1": both_ways, "b@2": both_ways, "f": world.system("f", 0)}
+    world.evaluate(systems, beam=2, prompts=["b@2=Two: {source}", "b=One: {source}"])
+    found = [settings_of(world, name) for name in ("base", "b@1", "b@2")]
+    assert [x["prompt"] for x in found] == [None, "One: {source}", "Two: {source}"]
+    assert {x["beam"] for x in found} == {2}
+    for name, message in [("bse", "Did you mean 'base'"), ("f", "not a model")]:
+        with pytest.raises(LlmmtError, match=message):
+            world.evaluate(systems, prompts={name: "{source}"})

@@ -5,7 +5,8 @@ import pytest
 from llmmt import LlmmtError
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.pairs import write_pairs
-from llmmt.stages.evaluate.stage import EvaluateJob, Suite
+from llmmt.stages.evaluate.stage import EvaluateJob
+from llmmt.stages.evaluate.suite import Suite
 from tests.evaluate.world import write_lines
 from tests.helpers import ROOT
 

@@ -11,7 +11,7 @@ FAULTS = ("empty", "copied", "wrong_language", "looping", "cut_off")
 
 
 def faults(source, reference, output):
-    (checks,) = check_outputs(Langs("ja", "en"), [source], [reference], [[output]])
+    (checks,) = check_outputs(Langs("ja", "en"), [source], [[reference]], [[output]])
     return [name for name in FAULTS if getattr(checks, name)]
 
 
@@ -39,5 +39,15 @@ def test_what_the_reference_does_too_is_no_fault(text):
 @needs_data
 def test_only_the_failed_submission_is_flagged():
     sources, references, systems = wmt22.texts("ja-en")
-    checks = check_outputs(Langs("ja", "en"), sources, references, list(systems.values()))
+    checks = check_outputs(Langs("ja", "en"), sources, [references], list(systems.values()))
     assert [name for name, x in zip(systems, checks, strict=True) if x.warnings] == ["AIST"]
+
+
+def test_a_fault_that_any_reference_shares_is_not_counted():
+    sources, outputs = ["Café Mozart", SOURCE], ["Café Mozart", "The teacher bought a book"]
+    first, second = ["The Mozart Café", REFERENCE], ["Café Mozart", "The teacher bought a book."]
+    (one,), (two,) = (
+        check_outputs(Langs("de", "en"), sources, references, [outputs])
+        for references in ([first], [first, second])
+    )
+    assert (one.copied, one.cut_off, two.copied, two.cut_off) == (1, 1, 0, 0)

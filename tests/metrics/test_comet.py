@@ -199,3 +199,15 @@ def test_xlm_roberta_normalises_japanese_as_sentencepiece_does():
     pieces = SentencePieceProcessor(model_file=str(folder / "sentencepiece.bpe.model"))
     ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode_batch_fast([text])[0].ids
     assert ids == [0, *(id_ + 1 for id_ in pieces.encode(text)), 2]
+
+
+def test_several_references_give_the_mean_over_those_with_text(models):
+    scorer = Scorer(ScoreSettings(metrics="comet", comet_model=str(models / "sparsemax")))
+    second = ["", *REFERENCES[:0:-1]]
+    a, b, both = (
+        scorer.compare(Langs("en", "ja"), SOURCES, references, {"x": OUTPUTS})
+        for references in (REFERENCES, second, [REFERENCES, second])
+    )
+    first, other = a.segments["x", "comet"], b.segments["x", "comet"]
+    assert both.segments["x", "comet"] == pytest.approx([first[0], *((first + other) / 2)[1:]])
+    assert "nrefs:2" in both.scores[0].signature

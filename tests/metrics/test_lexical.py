@@ -1,35 +1,51 @@
 import csv
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sacrebleu import BLEU, CHRF
+from sacrebleu import BLEU, CHRF, TER
 
 import llmmt
-from llmmt.metrics.lexical import Bleu, Chrf, bleu_tokenizer
+from llmmt.metrics import lexical
+from llmmt.metrics.lexical import Bleu, Chrf, Ter, bleu_tokenizer
 from llmmt.metrics.utility import mbr_utility
 from tests.helpers import DATA, needs_data
 from tests.metrics import wmt22
 
 # Few words, so that n-grams repeat and match.
-sentences = st.lists(st.sampled_from(["a", "b", "ab", "猫", "😀", "1.5,", "\u3000"]), max_size=12)
-sentences = sentences.map(" ".join)
+WORDS = ["a", "b", "A", "ab", "猫", "犬猫", "😀", "1.5,", "(a)", "(b", ".", "\u3000"]
+sentences = st.lists(st.sampled_from(WORDS), max_size=12).map(" ".join)
+ASIAN_TER = TER(normalized=True, asian_support=True)
 
 
 @pytest.mark.parametrize(
     ("ours", "corpus_level", "sentence_level"),
-    [(Bleu("13a"), BLEU(), BLEU(effective_order=True)), (Chrf(), CHRF(), CHRF())],
-    ids=["bleu", "chrf"],
+    [
+        (Bleu("13a"), BLEU(), BLEU(effective_order=True)),
+        (Chrf(), CHRF(), CHRF()),
+        (Chrf(word_orders=2), CHRF(word_order=2), CHRF(word_order=2)),
+        (Ter("de"), TER(), TER()),
+        (Ter("zh"), ASIAN_TER, ASIAN_TER),
+    ],
+    ids=["bleu", "chrf", "chrf++", "ter", "asian ter"],
 )
-@given(rows=st.lists(st.tuples(sentences, sentences), min_size=1, max_size=6))
-def test_scores_are_sacrebleus(ours, corpus_level, sentence_level, rows):
-    outputs, references = map(list, zip(*rows, strict=True))
-    (measured,) = ours.measure(references, references, [outputs])
+@pytest.mark.parametrize("count", [1, 3])
+@given(rows=st.lists(st.tuples(*[sentences] * 4), min_size=1, max_size=6))
+def test_scores_are_sacrebleus(ours, corpus_level, sentence_level, count, rows):
+    outputs, *references = list(map(list, zip(*rows, strict=True)))[: 1 + count]
+    with patch.object(lexical, "_BLOCK_CHARACTERS", 60):
+        _, measured = ours.measure(None, references, [references[-1], outputs])
     whole = ours.score(measured.statistics.sum(axis=0, keepdims=True)).item()
-    assert whole == pytest.approx(corpus_level.corpus_score(outputs, [references]).score, abs=1e-9)
-    each = [sentence_level.sentence_score(output, [reference]).score for output, reference in rows]
+    assert whole == pytest.approx(corpus_level.corpus_score(outputs, references).score, abs=1e-9)
+    each = [sentence_level.sentence_score(row[0], row[1 : 1 + count]).score for row in rows]
     assert measured.segment_scores == pytest.approx(each, abs=1e-9)
+
+
+def test_ter_counts_characters_where_words_are_not_spaced():
+    (measured,) = Ter("th").measure(None, [["กขคง"]], [["กขคจ"]])
+    assert measured.segment_scores.tolist() == [25]
 
 
 @needs_data

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from sacrebleu import BLEU, CHRF, TER
 
 import llmmt
 from llmmt.cli.main import main
@@ -64,6 +65,8 @@ def test_only_lf_ends_a_line(files, tmp_path):
         ({"langs": "en-de"}, "looks like Japanese or Chinese"),
         ({"encoding": "hex"}, "is no encoding"),
         ({"metrics": "blue"}, "metrics"),
+        ({"reference": ["ref", "short"]}, "short has 39 lines but ref has 40"),
+        ({"metrics": "comet", "source": None}, "COMET reads the source"),
         ({"metrics": "comet", "comet_model": "."}, "not a COMET model"),
     ],
 )
@@ -83,3 +86,51 @@ def test_swapped_languages_of_one_script_are_noticed(files, tmp_path):
     (tmp_path / "ref").write_text("Wir sind heute nicht zu Hause.\n" * 40)
     with pytest.raises(llmmt.LlmmtError, match="look like en-de"):
         llmmt.score("good", **files | {"langs": "de-en"})
+
+
+@pytest.mark.parametrize("given", [["a", "b"], ["a", "--reference", "b"]])
+def test_several_references_and_no_source(files, pairs, tmp_path, capsys, given):
+    lines = [pair.source for pair in pairs]
+    texts = {"a": lines[:40], "b": lines[40:80], "hyp": [*lines[:10], *lines[50:70], *lines[-10:]]}
+    for name, text in texts.items():
+        (tmp_path / name).write_text("\n".join(text))
+    metrics = "--metrics=bleu,chrf,chrf++,ter"
+    main(["score", "hyp", "--langs=ja-en", "--reference", *given, metrics, "--json"])
+    scores = json.loads(capsys.readouterr().out)
+    for found, metric in zip(scores, [BLEU(), CHRF(), CHRF(word_order=2), TER()], strict=True):
+        expected = metric.corpus_score(texts["hyp"], [texts["a"], texts["b"]])
+        assert found["score"] == pytest.approx(expected.score, abs=1e-9)
+        assert found["signature"].startswith(f"{expected.name}|{metric.get_signature()}|")
+        assert found["checks"]["copied"] is None
+
+
+def test_without_a_source_the_default_metrics_are_those_that_need_none(files, capsys):
+    main(["score", "good", "--langs=en-ja", "--reference=ref"])
+    assert capsys.readouterr().out.split()[:3] == ["system", "BLEU", "chrF"]
+
+
+@pytest.mark.parametrize("test", ["bootstrap", "sacrebleu-bs"])
+def test_a_lower_ter_is_better(files, test):
+    _, good = llmmt.score("good", baseline="base", **files | {"metrics": "ter", "test": test})
+    assert (good.score, good.verdict) == (0, "better")
+    assert good.difference < 0
+
+
+@pytest.mark.parametrize("encoding", ["cp932", "utf-16", "euc_jp", "iso2022_jp"])
+def test_the_encoding_leaves_utf8_translations_alone(files, tmp_path, encoding):
+    for name in ("src", "ref", "base"):
+        (tmp_path / name).write_bytes((tmp_path / name).read_text().encode(encoding))
+    scores = llmmt.score(["good", "ref"], encoding=encoding, **files)
+    assert [score.score for score in scores] == pytest.approx([100] * 4)
+
+
+def test_lists_and_a_data_sets_columns_score_as_files_do(files, pairs):
+    from datasets import Dataset
+
+    data = Dataset.from_list([pair._asdict() for pair in pairs[:40]])
+    given = {"source": data["source"], "reference": data["target"]}
+    references = list(data["target"])
+    found = llmmt.score({"good": references}, baseline=references[::-1], **files | given)
+    expected = llmmt.score("good", baseline="base", **files)
+    assert [(x.score, x.p_value) for x in found] == [(x.score, x.p_value) for x in expected]
+    assert [x.system for x in found] == ["baseline", "baseline", "good", "good"]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import xxhash
 
+from llmmt.runtime.disk import is_disk_full
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import cache_folder
 
@@ -48,9 +49,10 @@ class SegmentCache:
                 database.execute(_TABLE)
                 yield database
         except sqlite3.Error as error:
+            remedy = "Free some space" if is_disk_full(error) else "Remove it"
             raise LlmmtError(
                 f"The score cache {self._path} cannot be used ({error}). "
-                "Remove it, or set LLMMT_CACHE to another folder."
+                f"{remedy}, or set LLMMT_CACHE to another folder."
             ) from None
 
 

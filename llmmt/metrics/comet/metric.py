@@ -1,14 +1,13 @@
 """COMET as a metric: the choice of scorer, the cache and the signature."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from llmmt.metrics.base import Measured
+from llmmt.metrics.base import Lines, Measured
 from llmmt.metrics.comet.cache import Segment, SegmentCache, SegmentScore
 from llmmt.metrics.comet.folder import CometFolder
 from llmmt.metrics.comet.unbabel import UnbabelComet
@@ -19,6 +18,7 @@ from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.fingerprint import fingerprint
 from llmmt.runtime.iteration import batched
 from llmmt.runtime.progress import progress
+from llmmt.runtime.version import VERSION
 
 if TYPE_CHECKING:
     from llmmt.metrics.comet.model import CometModel
@@ -46,50 +46,66 @@ class Comet:
 
     @cached_property
     def model(self) -> "CometModel":
-        from llmmt.metrics.comet.model import CometModel
-        from llmmt.models.encoders.sentences import encoder_dtype
+        from llmmt.metrics.comet.trial import load_checked_comet
 
-        device = default_device()
-        return CometModel(self._folder, encoder_dtype(self._precision, device), device)
+        model, dtype = load_checked_comet(self._folder, self._precision, default_device())
+        if dtype.itemsize == 4:  # if fp16 failed its check, the signature and the cache follow
+            self._precision = "fp32"
+        return model
 
     @property
     def signature(self) -> str:
         return f"COMET|model:{self._folder.name}|{self._identity}"
 
     def measure(
-        self, sources: Sequence[str], references: Sequence[str], systems: Sequence[Sequence[str]]
+        self, sources: Lines | None, references: Sequence[Lines], systems: Sequence[Lines]
     ) -> list[Measured]:
+        """With several references, a segment's score is the mean over those that have text."""
+        assert sources is not None
+        lines, used = zip(*_references_with_text(references), strict=True)
         tables = [
-            [Segment(*map(str.strip, row)) for row in zip(sources, texts, references, strict=True)]
-            for texts in systems
+            [
+                Segment(sources[line].strip(), outputs[line].strip(), reference)
+                for line, reference in zip(lines, used, strict=True)
+            ]
+            for outputs in systems
         ]
         known = self._scores({segment for table in tables for segment in table})
         measured = []
         for table in tables:
-            scores, truncated = np.array([known[segment] for segment in table]).T
-            rows = np.column_stack([scores, np.ones(len(table))])
-            measured.append(Measured(rows, 100 * scores, int(truncated.sum())))
+            columns = np.array([known[segment] for segment in table]).T
+            scores, truncated = (np.bincount(lines, x) / np.bincount(lines) for x in columns)
+            rows = np.column_stack([scores, np.ones(len(scores))])
+            measured.append(Measured(rows, 100 * scores, int(np.count_nonzero(truncated))))
         return measured
 
     def score(self, sums: Floats) -> Floats:
         return 100 * sums[:, 0] / sums[:, 1]
 
-    @cached_property
+    @property
     def _identity(self) -> str:
         if self._unbabel:
-            files = [self._folder.checkpoint, self._folder.path / "hparams.yaml"]
             scorer, half = f"unbabel-comet-{self._unbabel.version}", self._unbabel.half
         else:
             from llmmt.models.encoders.sentences import encoder_dtype
 
-            files, scorer = self._folder.files, f"llmmt-{version('llmmt')}"
+            scorer = f"llmmt-{VERSION}"
             half = encoder_dtype(self._precision, default_device()).itemsize == 2
         precision = "fp16" if half else "fp32"
-        return f"files:{fingerprint(files)[:16]}|scorer:{scorer}|precision:{precision}"
+        return f"files:{self._fingerprint}|scorer:{scorer}|precision:{precision}"
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        own = [self._folder.checkpoint, self._folder.path / "hparams.yaml"]
+        return fingerprint(own if self._unbabel else self._folder.files)[:16]
 
     def _scores(self, segments: set[Segment]) -> dict[Segment, SegmentScore]:
-        cache = SegmentCache(self._identity)
+        cache = SegmentCache(identity := self._identity)
         known = cache.read(segments)
+        if len(known) < len(segments) and not self._unbabel:
+            self.model  # noqa: B018 (loading settles the precision)
+            if self._identity != identity:
+                return self._scores(segments)
         # Sorted, all systems' versions of a source lie together and share its vector.
         missing = sorted(segments - known.keys())
         with progress("COMET", len(missing), "segments", unit_scale=True) as bar:
@@ -110,3 +126,10 @@ class Comet:
                 "Use --comet-precision fp32, or copy the model again."
             )
         return dict(zip(segments, scores, strict=True))
+
+
+def _references_with_text(references: Sequence[Lines]) -> Iterator[tuple[int, str]]:
+    """Each with its line's index. A line with none has one empty reference."""
+    for line, texts in enumerate(zip(*references, strict=True)):
+        for text in list(filter(None, map(str.strip, texts))) or [""]:
+            yield line, text

@@ -13,6 +13,7 @@ from typing import Any
 from llmmt.metrics.comet.cache import Segment, SegmentScore
 from llmmt.metrics.comet.folder import CometFolder
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.hub import hub_timed_out
 from llmmt.runtime.iteration import batched
 
 _WORKER = Path(__file__).with_name("unbabel_worker.py")
@@ -51,10 +52,11 @@ class UnbabelComet:
     @cached_property
     def _worker(self) -> "subprocess.Popen[bytes]":
         checkpoint = self._folder.checkpoint.absolute()
+        offline = {"HF_HUB_OFFLINE": "1"} if hub_timed_out.is_set() else {}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         worker = subprocess.Popen(
             [self._python, "-I", _WORKER, checkpoint, "fp16" if self.half else "fp32"],
-            env=os.environ | {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"},
+            env=os.environ | {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"} | offline,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

@@ -1,4 +1,4 @@
-"""An evaluation's folder. It grows from job to job, so it is kept whole file by file."""
+"""An evaluation's folder. Later jobs add to it, so each file is replaced atomically on its own."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -43,8 +43,9 @@ class ReportFolder:
             yield cls(path, overwrite)
 
     def require_free(self, names: Iterable[str]) -> None:
-        for name in () if self._overwrite else names:
-            if (found := self._digest(name)) and found not in self._digests.get(name, []):
+        for name in names:
+            found = self._digest(name)
+            if found and not self._overwrite and found not in self._digests.get(name, []):
                 raise LlmmtError(
                     f"{self.path / name} exists and is not as `llmmt evaluate` left it. "
                     "Move it, choose another --out, or pass --overwrite."
@@ -62,4 +63,6 @@ class ReportFolder:
 
     def _digest(self, name: str) -> str | None:
         file = self.path / name
+        if file.exists() and not file.is_file():
+            raise LlmmtError(f"{file} exists and is not a file. Move it, or choose another --out.")
         return xxhash.xxh3_128_hexdigest(file.read_bytes()) if file.exists() else None

@@ -1,4 +1,4 @@
-"""How the systems were made, as their manifests tell it."""
+"""Reading how the systems were trained, and their data filtered, from manifests."""
 
 import os
 from collections.abc import Sequence

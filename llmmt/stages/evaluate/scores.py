@@ -1,4 +1,4 @@
-"""From translations to results: kept scores, verdicts over runs, and Holm's correction."""
+"""From translations to results: cached scores, verdicts over runs, and Holm's correction."""
 
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
@@ -15,6 +15,7 @@ from llmmt.metrics.scores import Score
 from llmmt.metrics.significance import holm, verdict
 from llmmt.report.evaluation import Result, Sentences
 from llmmt.runtime.files import replace_file
+from llmmt.runtime.version import VERSION
 from llmmt.stages.evaluate.systems import Run
 
 
@@ -26,12 +27,13 @@ class _Scored(BaseModel):
 
 
 class SetScorer:
-    """Scores are kept under a hash of all that they depend on, so only new outputs are scored."""
+    """Scores are cached under a hash of all that they depend on, so only new outputs are scored."""
 
-    def __init__(self, settings: ScoreSettings, folder: Path) -> None:
+    def __init__(self, settings: ScoreSettings, folder: Path, redo: bool) -> None:
+        self._redo = redo
         self._scorer, self._settings, self._folder = Scorer(settings), settings, folder
         chosen = {name: getattr(settings, name) for name in ScoreSettings.model_fields}
-        self._identity = [chosen, version("llmmt"), version("sacrebleu"), version("numpy")]
+        self._identity = [chosen, VERSION, version("sacrebleu"), version("numpy")]
         if "comet" in settings.metrics:
             self._identity.append(settings.comet().signature)
 
@@ -55,20 +57,23 @@ class SetScorer:
 
     def _score(self, text: Sentences, runs: list[Run], control: Run | None) -> dict[Run, _Scored]:
         against = {str(control): text.outputs[str(control)]} if control else {}
-        shared = _digest([self._identity, text.langs, text.sources, text.references, against])
+        references = [text.references, *text.more_references]
+        shared = _digest([self._identity, text.langs, text.sources, *references, against])
         files = {
             run: self._folder / f"{_digest([shared, str(run), text.outputs[str(run)]])}.json"
             for run in runs
         }
-        found = {run: kept for run, file in files.items() if (kept := _read(file))}
+        found = {
+            run: kept for run, file in files.items() if not self._redo and (kept := _read(file))
+        }
         if new := [run for run in runs if run not in found]:
             systems = against | {str(run): text.outputs[str(run)] for run in new}
             langs, name = Langs.parse(text.langs), next(iter(against), None)
-            compared = self._scorer.compare(langs, text.sources, text.references, systems, name)
+            compared = self._scorer.compare(langs, text.sources, references, systems, name)
             for run in new:
                 scores = [score for score in compared.scores if score.system == str(run)]
                 for score in scores:
-                    score.holm_p_value = None  # its family was whatever happened to be new
+                    score.holm_p_value = None  # corrected later, over all systems and sets
                 segments = {x.metric: compared.segments[x.system, x.metric] for x in scores}
                 rounded = {metric: values.round(2).tolist() for metric, values in segments.items()}
                 found[run] = _Scored(scores=scores, segments=rounded)
@@ -112,7 +117,7 @@ def _over_runs(system: str, text: Sentences, tests: Sequence[Score], alpha: floa
         p_values = [test.p_value for test in tests if test.p_value is not None]
         result.difference = fmean(differences)
         result.p_value = max(p_values) if agree else 1.0
-        result.verdict = verdict(result.difference, result.p_value, alpha)
+        result.verdict = verdict(result.metric, result.difference, result.p_value, alpha)
     return result
 
 
@@ -130,4 +135,4 @@ def correct_by_holm(results: Sequence[Result], alpha: float) -> None:
         corrected = holm([result.p_value or 0 for result in family])
         for result, p_value in zip(family, corrected, strict=True):
             result.holm_p_value = p_value
-            result.holm_verdict = verdict(result.difference or 0, p_value, alpha)
+            result.holm_verdict = verdict(result.metric, result.difference or 0, p_value, alpha)

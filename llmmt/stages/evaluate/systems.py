@@ -10,13 +10,15 @@ from pydantic import model_validator
 
 from llmmt.corpus.identify import UnknownDirection
 from llmmt.corpus.languages import Langs
-from llmmt.corpus.spec import CorpusFiles
+from llmmt.corpus.spec import CorpusFiles, ReadingSettings, changed_options
+from llmmt.corpus.streams import uncompressed
 from llmmt.models.folders import ADAPTER_CONFIG, CONFIG, ModelName
 from llmmt.report.evaluation import Gap
-from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.settings import Settings
+from llmmt.runtime.errors import LlmmtError, suggestion
+from llmmt.runtime.settings import Escaped
 from llmmt.stages.evaluate.suite import SuiteEntry
 from llmmt.stages.translate.stage import TranslateJob, TranslateSettings
+from llmmt.tokens.prompts import Template
 
 SOURCES, TRANSLATIONS = "sources", "translations"
 
@@ -35,15 +37,19 @@ class Run(NamedTuple):
         return re.sub(r"^\.|[/\\%]", lambda match: f"%{ord(match[0]):02X}", str(self))
 
 
-class System(Settings):
-    """A path alone, or a mapping of these."""
+class System(ReadingSettings):
+    """A path alone, or a mapping of these. The reading options are for its `examples`."""
 
     path: ModelName
     """A model's folder or hub name, a folder of output files, or one such file."""
     translate: TranslateSettings | None = None
     """Its own way of translating, in place of the job's."""
     examples: CorpusFiles | None = None
-    """Pairs that a base model is shown, source first."""
+    """Pairs for a few-shot prompt, source first."""
+    prompt: Template | None = None
+    """Its own prompt. Its other translation settings stay."""
+    system_prompt: Escaped | None = None
+    """Its own system prompt, for a chat model."""
 
     @model_validator(mode="before")
     @classmethod
@@ -60,11 +66,26 @@ class System(Settings):
     def is_model(self) -> bool:
         if self.local.exists():
             return any((self.local / name).exists() for name in (CONFIG, ADAPTER_CONFIG))
-        return self.local.suffix != ".txt"
+        return uncompressed(self.local).suffix != ".txt"
 
 
 Systems = dict[Run, dict[Langs | None, System]]
 """What serves each direction of a run. None stands for every direction that is not named."""
+
+
+def with_setting(
+    named: Mapping[str, System], setting: str, values: Mapping[str, str]
+) -> dict[str, System]:
+    """Set `setting` for some systems, named by their key or, for all their runs, by NAME alone."""
+    changed = dict(named)
+    for name, value in sorted(values.items(), key=lambda item: len(item[0])):  # the specific last
+        keys = [key for key in named if re.match(f"{re.escape(name)}($|[@:])", key)]
+        if not keys:
+            raise LlmmtError(f"{setting}: {name!r} is no system. {suggestion(name, named)}")
+        if not any(named[key].is_model for key in keys):
+            raise LlmmtError(f"{setting}: {name} is not a model, so it takes no prompt.")
+        changed |= {key: changed[key].model_copy(update={setting: value}) for key in keys}
+    return changed
 
 
 def parse_systems(named: Mapping[str, System]) -> Systems:
@@ -86,11 +107,13 @@ def parse_systems(named: Mapping[str, System]) -> Systems:
 
 @dataclass
 class Outputs:
-    """Where every translation lies or will lie, and why some never will. Nothing is written."""
+    """A plan: each run's file for each set, the jobs that write those files, and the gaps."""
 
     out: Path
     settings: TranslateSettings
+    reading: ReadingSettings
     overwrite: bool
+    redo: bool
     files: dict[tuple[Run, str], Path] = field(default_factory=dict)
     """By run, and by the entry's file name."""
     jobs: list[TranslateJob] = field(default_factory=list)
@@ -100,19 +123,20 @@ class Outputs:
         self, run: Run, parts: Mapping[Langs | None, System], suite: Sequence[SuiteEntry]
     ) -> None:
         directions = list(dict.fromkeys(entry.langs for entry in suite))
-        if unused := [langs for langs in parts if langs and langs not in directions]:
+        named = {langs: langs.closest(filter(None, parts)) for langs in directions}
+        if unused := [langs for langs in parts if langs and langs not in named.values()]:
             raise LlmmtError(f"system {run}: the suite has no {unused[0]} set. Check the name.")
         for langs in directions:
-            system = parts.get(langs) or parts.get(None)
+            system = parts.get(named[langs])
             entries = [entry for entry in suite if entry.langs == langs]
             if system is None:
-                self._lack(run, langs, "nothing was given for this direction")
+                self._add_gap(run, langs, "nothing was given for this direction")
             elif system.is_model:
                 self._add_model(run, system, entries)
             elif system.local.is_dir():
                 self._add_folder(run, system.local, entries)
             else:
-                served = entries if langs in parts else [x for x in suite if x.langs not in parts]
+                served = entries if named[langs] else [x for x in suite if not named[x.langs]]
                 self._add_file(run, system.local, served)
         if not any(owner == run for owner, _ in self.files):
             reason = next(gap.reason for gap in self.gaps if gap.system == str(run))
@@ -124,16 +148,21 @@ class Outputs:
     def _add_model(self, run: Run, system: System, entries: Sequence[SuiteEntry]) -> None:
         langs, settings = entries[0].langs, system.translate or self.settings
         given = {"model": system.path, "langs": langs, "examples": system.examples}
-        job = TranslateJob.parse(dict(settings) | given | {"overwrite": self.overwrite})
+        given |= system.model_dump(include={"prompt", "system_prompt"}, exclude_none=True)
+        if system.examples:
+            given |= changed_options(self.reading) | changed_options(system)
+        job = TranslateJob.parse(
+            dict(settings) | given | {"overwrite": self.overwrite, "redo": self.redo}
+        )
         job.check()
         backend = job.open_backend()
         try:
             job.task(backend, langs)
         except UnknownDirection as error:
             # The rest of the message is a remedy for `llmmt translate`.
-            return self._lack(run, langs, str(error).partition(". ")[0])
+            return self._add_gap(run, langs, str(error).partition(". ")[0])
         for entry in entries:
-            file = self.out / TRANSLATIONS / run.folder_name / entry.file_name
+            file = entry.file_in(self.out / TRANSLATIONS / run.folder_name)
             source = self.out / SOURCES / entry.file_name
             self.files[run, entry.file_name] = file
             self.jobs.append(job.model_copy(update={"source": source, "out": file}))
@@ -141,10 +170,10 @@ class Outputs:
 
     def _add_folder(self, run: Run, folder: Path, entries: Sequence[SuiteEntry]) -> None:
         for entry in entries:
-            if (file := folder / entry.file_name).exists():
+            if (file := entry.file_in(folder)).exists():
                 self.files[run, entry.file_name] = file
             else:
-                self._lack(run, entry.langs, f"there is no {file}", entry.name)
+                self._add_gap(run, entry.langs, f"there is no {file}", entry.name)
 
     def _add_file(self, run: Run, file: Path, entries: Sequence[SuiteEntry]) -> None:
         if not file.exists():
@@ -157,5 +186,5 @@ class Outputs:
             )
         self.files[run, entries[0].file_name] = file
 
-    def _lack(self, run: Run, langs: Langs, reason: str, test_set: str | None = None) -> None:
+    def _add_gap(self, run: Run, langs: Langs, reason: str, test_set: str | None = None) -> None:
         self.gaps.append(Gap(system=str(run), test_set=test_set, langs=str(langs), reason=reason))
