@@ -102,7 +102,7 @@ def guess_tag(code: str) -> Tag:
     if language == "ko" and script == "hang":
         script = "kore"
     if region and not script:  # Chinese in Taiwan is written in Traditional characters
-        script = _likely(language, region.upper(), fall_back=False)[0]
+        script = _likely(language, region.upper())[0]
     if rest and rest[0] != PRIVATE and min(map(len, rest)) < _SHORTEST_VARIANT:
         rest = [PRIVATE, *rest]
     return Tag(language, script, region, "_".join(rest))
@@ -216,11 +216,11 @@ def _language_of(subtag: str) -> str | None:
     return max(official, key=lambda x: spoken[x]["population_percent"], default=None)
 
 
-def _likely(language: str, subtag: str = "", fall_back: bool = True) -> tuple[str, str]:
+def _likely(language: str, subtag: str = "") -> tuple[str, str]:
     """CLDR's most likely script and region for a language, given one more subtag."""
     likely = {} if _UNASSIGNED.fullmatch(language) else _cldr("likely_subtags")
     language = {"kau": "kr", "twi": "ak", "fat": "ak", "ajp": "apc"}.get(language, language)
-    found = likely.get(f"{language}_{subtag}") or (fall_back and likely.get(language)) or "__"
+    found = likely.get(f"{language}_{subtag}") or likely.get(language) or "__"
     _, script, region = found.lower().split("_")
     return script, region
 

@@ -103,6 +103,7 @@ def test_names():
         ("pt_br", "pt pt-PT", "pt"),
         ("zh", "zh-TW zh-HK", ""),
         ("zh_hant", "zh zh-CN zh-HK", "zh-HK"),
+        ("zh_hant", "zh-CN zh-SG zho_Hans", ""),
         ("ko", "en kr", "kr"),
         ("no", "nn-NO nb-NO", "nb-NO"),
         ("x_elvish", "en Elvish", "Elvish"),
