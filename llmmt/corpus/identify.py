@@ -82,7 +82,14 @@ def is_swapped(langs: Langs, sources: Sequence[str], targets: Sequence[str]) -> 
     texts = [
         " ".join(x[:_SAMPLE_CHARS] for x in side[:SAMPLE_LINES]) for side in (sources, targets)
     ]
-    return _swapped_by_script(langs, *texts) or _swapped_by_cld2(langs, *texts)
+    expected = list(map(_cld2_code, langs))
+    found = [code for text in texts for code in _detect(text)[:1]]
+    if not set(expected) <= _CHINESE:  # then either script of Chinese counts as Chinese
+        expected, found = ([x.removesuffix("-Hant") for x in xs] for xs in (expected, found))
+    # CLD2 tells apart languages that share a script, but not two variants of one language.
+    if expected[0] != expected[1] and found in (expected, expected[::-1]):
+        return found != expected
+    return _swapped_by_script(langs, *texts)
 
 
 def _swapped_by_script(langs: Langs, source_text: str, target_text: str) -> bool:
@@ -95,12 +102,3 @@ def _swapped_by_script(langs: Langs, source_text: str, target_text: str) -> bool
         return len(source_letters.findall(text)) - len(target_letters.findall(text))
 
     return leaning(source_text) < 0 < leaning(target_text)
-
-
-def _swapped_by_cld2(langs: Langs, source_text: str, target_text: str) -> bool:
-    """This tells apart languages that share a script, but not two regions of one language."""
-    expected = list(map(_cld2_code, langs))
-    found = _detect(target_text)[:1] + _detect(source_text)[:1]
-    if not set(expected) <= _CHINESE:  # then either script of Chinese counts as Chinese
-        expected, found = ([x.removesuffix("-Hant") for x in xs] for xs in (expected, found))
-    return expected[0] != expected[1] and found == expected

@@ -9,7 +9,6 @@ from unicodedata import normalize
 
 from pydantic import BeforeValidator, PlainSerializer
 
-from llmmt.corpus.scripts import own_script as own_script
 from llmmt.runtime.language_codes import Tag, guess_tag, split_direction, stored_direction
 from llmmt.runtime.language_codes import language_name as language_name
 from llmmt.runtime.settings import split_commas
@@ -82,7 +81,8 @@ def best_matches(code: str, marks: Sequence[str]) -> list[int]:
 
 
 def _distance(wanted: Tag, mark: Tag) -> int | None:
-    languages = {mark.language, wanted.language}
+    """0 for the same code, more for a mark that only fits, and None for one that does not."""
+    languages = {tag.language.removeprefix("x_") for tag in (wanted, mark)}
     if (
         (len(languages) > 1 and languages != _NORWEGIAN)
         or mark.variant not in ("", wanted.variant)

@@ -67,8 +67,8 @@ def parse_tag(code: str) -> Tag:
             f"or {meant} for {other}"
         )
     if first != PRIVATE and not _is_language(first):
-        like = None if tag.language.startswith(f"{PRIVATE}_") else str(tag)
-        like = like or _named_like(first)
+        is_country = len(first) == 2 and not tag.language.startswith(f"{PRIVATE}_")
+        like = str(tag) if is_country else _named_like(first)
         hint = f"Did you mean {like} ({language_name(like)})?" if like else "Use one such as ja."
         raise ValueError(
             f"{code!r} is not a language code. {hint} For a language that has none, write x_ and "
@@ -130,8 +130,13 @@ def stored_direction(text: str) -> str:
     """A direction that llmmt once stored unchecked, in canonical spelling. Other text is kept."""
     if not re.fullmatch(r"[a-z]{1,3}(_\w+)?-[a-z]{1,3}(_\w+)?", text):
         return text
-    source, target = (str(guess_tag(code)) for code in text.split("-"))
+    source, target = map(_stored_code, text.split("-"))
     return text if source == target else f"{source}-{target}"
+
+
+def _stored_code(code: str) -> str:
+    tag = guess_tag(code)
+    return str(tag) if "_" in tag.language or _is_language(tag.language) else f"{PRIVATE}_{code}"
 
 
 def respell_settings(value: Any, is_direction: bool = False) -> Any:
@@ -209,7 +214,8 @@ def _is_language(subtag: str) -> bool:
 
 def _language_of(subtag: str) -> str | None:
     """The language of this code or, if it is a country's, the country's main language."""
-    if _is_language(subtag):
+    # Three letters are taken on trust, as ISO's full list is slow to load.
+    if re.fullmatch("[a-z]{3}", subtag) or _is_language(subtag):
         return _SPELLINGS.get(subtag) or _cldr("language_aliases").get(subtag, subtag)
     spoken = _cldr("territory_languages").get(subtag.upper(), {})
     official = [language for language, facts in spoken.items() if facts["official_status"]]

@@ -60,6 +60,7 @@ def test_spellings_are_equal(canonical, spellings):
         ("en-japanse", "Did you mean ja"),
         ("src-tgt", "x_src"),
         ("en-zz", "x_zz"),
+        ("en-xxx", "x_xxx"),
         ("en-zh_hanz", "zh_x_hanz"),
         ("ja-jpn_Jpan", "two different"),
         ("en-pt-br", "underscore"),
@@ -198,7 +199,8 @@ def test_stored_settings_are_respelled_only_where_they_hold_directions():
         }
 
     assert respell_settings(settings("eng-kr")) == settings("en-ko")
-    assert respell_settings({"layout": "mix", "langs": "src-xx"})["langs"] == "x_src-x_xx"
+    assert respell_settings({"layout": "mix", "langs": "src-xxx"})["langs"] == "x_src-x_xxx"
+    assert Langs.stored("xx-ads") == Langs.parse("x_xx-ads")
     inputs = {"also_dev jpn-eng": "1", 'part 1 {"langs":"en-zh_tw"}': "2"}
     assert list(respell_inputs(inputs)) == ["also_dev ja-en", 'part 1 {"langs":"en-zh_hant"}']
 
