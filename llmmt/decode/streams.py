@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from llmmt.decode.backend import Translation
 from llmmt.runtime.files import replace_file
-from llmmt.runtime.outputs import SAVED_LINES
+from llmmt.runtime.work_folder import SAVED_LINES
 
 _PAUSE_SECONDS = 0.05
 

@@ -23,7 +23,7 @@ def require_file(path: Path) -> Path:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """`path` is always a whole file, even with a second writer or after a power cut."""
+    """Write atomically: `path` stays whole, even with a second writer or after a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     aside = path.with_name(f".{uuid.uuid4().hex}.new")
     try:
@@ -63,5 +63,5 @@ def cache_folder(name: str) -> Path:
 
 
 def shipped_folder(name: str) -> Path:
-    """Inside the package when it is installed from a wheel, and beside it in a checkout."""
+    """Find llmmt's configs or suites: inside the package in a wheel, beside it in a checkout."""
     return _PACKAGE / name if (_PACKAGE / name).is_dir() else _PACKAGE.parent / name

@@ -2,13 +2,12 @@
 
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
-from filelock import FileLock, Timeout
 from pydantic_core import to_jsonable_python
 
 from llmmt.runtime.compression import OPENERS, compress, matches_suffix
@@ -26,12 +25,11 @@ from llmmt.runtime.manifest import (
 )
 from llmmt.runtime.progress import say
 from llmmt.runtime.settings import Role, Settings
+from llmmt.runtime.work_folder import WorkFolder
 
 Normalize = Callable[[dict[str, Any]], dict[str, Any]]
 """From a job's settings as JSON to those that take effect, so that equivalent jobs are equal."""
 
-SAVED_LINES = "written.json"
-"""In the work folder of a translation that has lines to resume from."""
 _UNWRITTEN_FORMATS = (".zip", ".tar", ".7z", ".rar", ".lz4", ".parquet", ".arrow", ".xlsx")
 _MODEL_EXTRAS = ("logs", "snapshots", "README.md")
 """A model is whole without these, and users delete them to save space."""
@@ -43,7 +41,7 @@ class OutputJob(Settings, title="Output"):
     out: Annotated[Path, Role.INCIDENTAL]
     """Where the result goes. A file is compressed if its name ends in .gz, .xz, .bz2 or .zst."""
     overwrite: Annotated[bool, Role.INCIDENTAL] = False
-    """Allow replacing a trained model, unfinished work, or a file that llmmt did not leave so."""
+    """Allow replacing a trained model, unfinished work, or an edited or foreign file."""
     redo: Annotated[bool, Role.INCIDENTAL] = False
     """Make the output again even if it is up to date, as after a change to the code."""
 
@@ -76,7 +74,7 @@ class Draft:
     path: Path
     """The file or folder to fill. A file is written plain, and compressed when it is finished."""
     work: Path
-    """A folder for intermediate files, which goes when the output is finished."""
+    """A folder for intermediate files, which is deleted when the output is finished."""
     manifest: Manifest
 
     def companion(self, name: str) -> Path:
@@ -86,13 +84,15 @@ class Draft:
 
 @dataclass
 class Output:
+    """Where a job's result goes, whether what is there is up to date, and how to replace it."""
+
     stage: str
     job: OutputJob
     inputs: Mapping[str, Sequence[Path]]
     """The files behind each setting that names an input. Their contents count, not their names."""
     is_file: bool = False
     precious: bool = False
-    """Too costly to replace unasked."""
+    """Too costly to replace without --overwrite or --redo, as a trained model is."""
     resumable: bool = False
     """An interrupted draft is kept for the same job to continue."""
     companions: Sequence[str] = ()
@@ -123,7 +123,7 @@ class Output:
         )
 
     def changes(self, earlier: Manifest) -> list[str]:
-        """What differs between the job behind `earlier` and this one, in words."""
+        """Describe each input and setting that differs from those of `earlier`."""
         found = [
             f"the contents of {name} changed"
             for name in sorted(earlier.inputs.keys() | self.wanted.inputs.keys())
@@ -149,7 +149,7 @@ class Output:
         return None
 
     def finished(self) -> Manifest | None:
-        """The manifest, if this job's output is already here. None means: go on and write it."""
+        """The manifest, if this job's output is already here. None if it must be written."""
         earlier = self.existing()
         if earlier is None or self._needs_replacing(earlier):
             self._check_companions()
@@ -164,22 +164,26 @@ class Output:
     def writing(self) -> Iterator[Draft]:
         """Lock the draft against other jobs, and publish it if the block raises nothing."""
         self._check_place()
-        with reporting_full_disk(self.job.out), self._locked():
+        work = WorkFolder(self.work)
+        with reporting_full_disk(self.job.out), work.locked(self.job.out):
             # Another job may have finished here since `finished` looked.
             if self.precious and (earlier := self.existing()):
                 self._needs_replacing(earlier)
-            self._clear_unless_resuming()
+            if not self._resumes(work) and (left := work.clear()):
+                raise LlmmtError(f"{self.work / min(left)} cannot be removed. Remove it yourself.")
             draft = self.draft()
             try:
-                self._start(draft)
+                self._start(draft, work)
                 yield draft
                 self._publish_file(draft) if self.is_file else self._publish_folder(draft)
             except BaseException:
-                if not self._has_saved_work(draft):
-                    self._remove_work()
+                has_logs = self.resumable and draft.path.is_dir() and visible_names(draft.path)
+                if not (work.has_progress or has_logs):
+                    work.clear()
+                    work.remove()
                 raise
-            self._clear_work()
-        shutil.rmtree(self.work, ignore_errors=True)
+            work.clear()
+        work.remove()
 
     def draft(self) -> Draft:
         """Where the draft lies. Only the process inside `writing` may change it."""
@@ -190,11 +194,10 @@ class Output:
         """Refuse an --out that this output must not or cannot take."""
         out, companions = self.job.out, list(map(self.companion, self.companions))
         sources = [file.resolve() for files in self.inputs.values() for file in files]
+        kind = "file" if self.is_file else "folder"
         for place in (out, *companions):
             if any(source.is_relative_to(place.resolve()) for source in sources):
                 raise LlmmtError(f"{place} is, or holds, an input. Choose another --out.")
-        kind = "file" if self.is_file else "folder"
-        for place in (out, *companions):
             if place.exists() and not (place.is_file() if self.is_file else place.is_dir()):
                 special = "" if place.is_file() or place.is_dir() else " but a device or a pipe"
                 raise LlmmtError(
@@ -261,63 +264,25 @@ class Output:
                 "Undo that change, choose another --out, or pass --overwrite to replace it."
             )
 
-    @property
-    def _lock_path(self) -> Path:
-        return self.work / "lock"
-
-    def _locked(self) -> AbstractContextManager[object]:
-        if self.work.exists() and any(self.work.iterdir()) and not self._lock_path.exists():
-            raise LlmmtError(f"{self.work} is in the way and is not llmmt's. Move it.")
-        self.work.mkdir(parents=True, exist_ok=True)
-        try:
-            return FileLock(self._lock_path).acquire(blocking=False)
-        except Timeout:
-            raise LlmmtError(
-                f"Another job is writing {self.job.out}. Wait for it, or choose another --out."
-            ) from None
-
-    def _has_saved_work(self, draft: Draft) -> bool:
-        """Whether a failed job leaves anything to resume from, or logs to look into."""
-        has_logs = self.resumable and draft.path.is_dir() and bool(visible_names(draft.path))
-        return has_logs or self._has_progress
-
-    @property
-    def _has_progress(self) -> bool:
-        return any((self.work / name).exists() for name in ("checkpoints", SAVED_LINES))
-
-    def _clear_unless_resuming(self) -> None:
-        record = self.work / MANIFEST
-        started = Manifest.read(record) if record.exists() else None
-        changes = self.changes(started) if started else []
-        if started and started.stage != self.stage:
+    def _resumes(self, work: WorkFolder) -> bool:
+        """Whether to continue the draft there. Raises if starting afresh would lose work."""
+        if not work.record.exists():
+            return False
+        started = Manifest.read(work.record)
+        changes = self.changes(started)
+        if started.stage != self.stage:
             changes = [f"it is that of `llmmt {started.stage}`"]
-        if started and self.job.redo and not started.settings.get("redo"):
+        if self.job.redo and not started.settings.get("redo"):
             changes.append("it was started without --redo")  # and so perhaps by older code
-        if changes and self._has_progress:
+        if changes and work.has_progress:
             self._refuse_unless_overwriting(self.work, changes)
-        if changes or not (self.resumable and started):
-            self._clear_work()
-            if left := visible_names(self.work) - {self._lock_path.name}:
-                raise LlmmtError(f"{self.work / min(left)} cannot be removed. Remove it yourself.")
+        return self.resumable and not changes
 
-    def _start(self, draft: Draft) -> None:
+    def _start(self, draft: Draft, work: WorkFolder) -> None:
         version = TRAINING_DRAFT_FORMAT if self.precious and self.resumable else FORMAT_VERSION
-        draft.manifest.model_copy(update={"format": version}).write(self.work / MANIFEST)
+        draft.manifest.model_copy(update={"format": version}).write(work.record)
         if not self.is_file:
             draft.path.mkdir(exist_ok=True)
-
-    def _clear_work(self) -> None:
-        """Empty the work folder, but for the lock file, which marks the folder as llmmt's.
-
-        The job's record goes first, so that a half-deleted draft is never resumed.
-        """
-        (self.work / MANIFEST).unlink(missing_ok=True)
-        for entry in set(self.work.iterdir()) - {self._lock_path}:
-            shutil.rmtree(entry, ignore_errors=True) if entry.is_dir() else entry.unlink()
-
-    def _remove_work(self) -> None:
-        self._clear_work()
-        shutil.rmtree(self.work, ignore_errors=True)
 
     def _publish_file(self, draft: Draft) -> None:
         result, manifest, record = draft.path, draft.manifest, self.work / "finished.json"
