@@ -1,6 +1,7 @@
 """`llmmt score` beside sacrebleu and unbabel-comet, on five systems submitted to WMT22.
 
     python benchmarks/score.py --data DATA lexical
+    python benchmarks/score.py --data DATA memory
     python benchmarks/score.py --data DATA comet --segments 2037 --batch-sizes 16 64 256
     python benchmarks/score.py --data DATA drift --segments 200
 
@@ -12,6 +13,7 @@ with every layer in the mix, scaled so that segment scores have a deviation of 1
 import argparse
 import json
 import os
+import resource
 import sys
 import time
 from contextlib import nullcontext
@@ -101,6 +103,22 @@ def lexical(data: Path, work: Path) -> None:
     print(tabulate(rows, ["", "segments", "sacrebleu, s", "llmmt, s", "share"], floatfmt=".2f"))
 
 
+def memory(data: Path, work: Path, count: int = 200_000) -> None:
+    """WMT's training text, repeated with a number. The system has every fifth word wrong."""
+    files = [work / name for name in ("source", "reference", "system")]
+    for file, side in zip(files, ("en", "de", "de"), strict=True):
+        lines = list(read_lines(data / f"wmt-ende/train.{side}.xz"))
+        with file.open("w", encoding="utf-8") as out:
+            for n in range(count):
+                words = [str(n // len(lines) + 1), *lines[n % len(lines)].split()]
+                if file == files[2]:
+                    words[2::5] = ["der"] * len(words[2::5])
+                print(*words, file=out)
+    seconds, _ = timed(llmmt_score("en-de", files, "--metrics", "bleu,chrf"), work)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+    print(f"{count:,} lines took {seconds:.1f} s and {peak:,.0f} MiB.")
+
+
 def save_stand_in(folder: Path, encoder: EncoderFolder, sample: list[Segment]) -> str:
     torch.manual_seed(0)
     weights, layers = load_file(encoder.weights[0]), encoder.config["num_hidden_layers"] + 1
@@ -173,7 +191,10 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument(
-        "part", nargs="?", choices=["lexical", "comet", "drift"], help="default: the first two"
+        "part",
+        nargs="?",
+        choices=["lexical", "comet", "drift", "memory"],
+        help="default: the first two",
     )
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--segments", type=int, default=40, help="for COMET")
@@ -185,7 +206,9 @@ def main() -> None:
         work = Path(name)
         if options.part in ("lexical", None):
             lexical(options.data, work)
-        if options.part == "lexical":
+        if options.part == "memory":
+            memory(options.data, work)
+        if options.part in ("lexical", "memory"):
             return
         files = wmt22_files(options.data, "en-ja", options.segments, work)
         sample = segments_of(wmt22_files(options.data, "en-ja", 30, work)[:3])

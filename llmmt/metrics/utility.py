@@ -15,8 +15,9 @@ Utility = Callable[[Sequence[str], Sequence[Sequence[str]]], list[Floats]]
 
 
 def mbr_utility(name: Literal["comet", "chrf"], comet_model: str = DEFAULT_COMET) -> Utility:
-    """From sources and the candidates of each, to every candidate's mean score, 0 to 100,
-    with each of its rivals as the reference. A text drawn twice is scored once and counts twice.
+    """Make a function that gives each candidate's mean score, with the others as references.
+
+    It takes sources and the candidates of each. A text drawn twice is scored once and counts twice.
     """
     model = Comet(comet_model, scorer="llmmt").model if name == "comet" else None
 

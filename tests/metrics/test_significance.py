@@ -36,7 +36,7 @@ def test_p_values_agree_with_sacrebleus(direction, ours, theirs, resamples, tole
             assert np.ptp(score.interval) / 2 == pytest.approx(result.ci, abs=0.02)
 
 
-def test_equal_systems_are_told_apart_one_time_in_twenty():
+def test_the_false_positive_rate_is_five_percent():
     rng, size, p_values = np.random.default_rng(0), 200, []
     for seed in range(3000):
         differences = rng.beta(5, 2, size) - rng.beta(5, 2, size)

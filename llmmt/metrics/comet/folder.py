@@ -19,7 +19,7 @@ _MOVED = {name: f"FacebookAI/{name}" for name in ("xlm-roberta-base", "xlm-rober
 
 @dataclass(frozen=True)
 class CometFolder:
-    """A model in Unbabel's format, by hub name, folder or checkpoint. Weights come on use."""
+    """A model in Unbabel's format, by hub name, folder or checkpoint. Weights load on use."""
 
     name: str
 
@@ -61,7 +61,7 @@ class CometFolder:
 
     @cached_property
     def encoder(self) -> Path:
-        """A checkpoint has no tokenizer or configuration: they are those of the model it names."""
+        """The folder with the encoder's tokenizer and config, which a checkpoint lacks."""
         beside = self.path / "encoder"
         name = self.hparams.get("pretrained_model", "xlm-roberta-large")
         path = beside if beside.is_dir() else fetch(_MOVED.get(name, name), _ENCODER_FILES)
@@ -88,6 +88,6 @@ class CometFolder:
 
     @property
     def is_wmt22_comet_da(self) -> bool:
-        """By its hub name, or that of the folder that holds a copy."""
+        """Judged by its hub name, or by the name of its folder."""
         names = [self.name, self.path.resolve().name, *self.path.parts[-3:-2]]
         return any(name.lower().endswith("wmt22-comet-da") for name in names)

@@ -106,7 +106,7 @@ class Comet:
             self.model  # noqa: B018 (loading settles the precision)
             if self._identity != identity:
                 return self._scores(segments)
-        # Sorted, all systems' versions of a source lie together and share its vector.
+        # Sorting puts the segments of one source together, so that it is embedded once.
         missing = sorted(segments - known.keys())
         with progress("COMET", len(missing), "segments", unit_scale=True) as bar:
             for part in batched(missing, _SAVED_AT_ONCE):
@@ -129,7 +129,7 @@ class Comet:
 
 
 def _references_with_text(references: Sequence[Lines]) -> Iterator[tuple[int, str]]:
-    """Each with its line's index. A line with none has one empty reference."""
+    """Each reference that is not blank, with its line's index; or a blank one, if all are."""
     for line, texts in enumerate(zip(*references, strict=True)):
         for text in list(filter(None, map(str.strip, texts))) or [""]:
             yield line, text

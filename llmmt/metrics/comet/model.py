@@ -16,7 +16,7 @@ from llmmt.models.encoders.sentences import Advance, Encoded, SentenceEncoder
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.iteration import batched
 
-# What unbabel-comet assumes where a checkpoint is silent. wmt22-comet-da sets the first two.
+# unbabel-comet's defaults for what a checkpoint omits. wmt22-comet-da sets the first two.
 _CLASS_DEFAULTS = {
     "layer_transformation": "softmax",
     "layer_norm": True,
@@ -53,7 +53,7 @@ class CometModel:
 
     def __init__(self, folder: CometFolder, dtype: torch.dtype, device: torch.device) -> None:
         checkpoint, config = read_tensors(folder.checkpoint), folder.encoder_config
-        # As in unbabel-comet, the checkpoint's own settings rule, but for this one word.
+        # As in unbabel-comet, the checkpoint's settings win over hparams.yaml, except this one.
         hparams = _CLASS_DEFAULTS | folder.hparams | checkpoint.get("hyper_parameters", {})
         if folder.hparams.get("layer_transformation") == "sparsemax_patch":
             hparams["layer_transformation"] = "softmax"
@@ -85,7 +85,7 @@ class CometModel:
     def mutual_scores(
         self, sources: Sequence[str], groups: Sequence[Sequence[str]]
     ) -> list[Floats]:
-        """For each source, its texts' scores (rows) with each as the reference (columns)."""
+        """For each source, the score of each candidate (row) against each as reference (column)."""
         encoded = self.encoder.encode([*sources, *chain.from_iterable(groups)])
         tables = []
         for source, texts in zip(sources, groups, strict=True):

@@ -1,4 +1,4 @@
-"""The real unbabel-comet, in a process of its own: its pins rule out llmmt's environment."""
+"""Running unbabel-comet in a subprocess, as its pinned dependencies conflict with llmmt's."""
 
 import json
 import os
@@ -30,7 +30,7 @@ class UnbabelComet:
     def __init__(self, folder: CometFolder, half: bool) -> None:
         self._folder, self.half = folder, half
         self._python = comet_python()
-        folder.hparams  # noqa: B018  # upstream reads this file with a looser YAML loader
+        folder.hparams  # noqa: B018  # parsed safely first: upstream's YAML loader is looser
         try:
             asked = [str(self._python), "-I", "-c", _ASK_VERSION]
             self.version = subprocess.check_output(asked, text=True, stderr=subprocess.PIPE).strip()

@@ -112,7 +112,7 @@ def _over_runs(system: str, text: Sentences, tests: Sequence[Score], alpha: floa
         runs=list(tests),
     )
     if differences := [test.difference for test in tests if test.difference is not None]:
-        # An intersection-union test: every run must show it, so the weakest one decides.
+        # An intersection-union test: every run must be significant, so the largest p counts.
         agree = min(differences) > 0 or max(differences) < 0
         p_values = [test.p_value for test in tests if test.p_value is not None]
         result.difference = fmean(differences)

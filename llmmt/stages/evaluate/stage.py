@@ -1,4 +1,4 @@
-"""`llmmt evaluate`: which system is better, where, and how sure that is."""
+"""`llmmt evaluate`: translating and scoring a suite, with significance tests and a report."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence

@@ -43,11 +43,11 @@ class SuiteSet(CorpusSpec):
         return list(self.langs) or entry.directions
 
     def read_as(self, langs: Langs) -> Langs:
-        """What to `open` it with, for `langs`. A user's files have only one order."""
+        """The direction to `open` it with, to get `langs`. A user's files have only one order."""
         return langs if named_set(self.corpus) else self.langs[0]
 
     def rows(self, langs: Langs, shared: ReadingSettings | None = None) -> list[Pair]:
-        """Blank lines too, so that outputs made elsewhere line up."""
+        """The pairs in that direction, blank ones too, so that outputs made elsewhere line up."""
         corpus = (shared or ReadingSettings()).open_other(self, self.read_as(langs))
         corpus.check_direction()
         is_forward = self.read_as(langs) == langs

@@ -78,7 +78,7 @@ def with_setting(
 ) -> dict[str, System]:
     """Set `setting` for some systems, named by their key or, for all their runs, by NAME alone."""
     changed = dict(named)
-    for name, value in sorted(values.items(), key=lambda item: len(item[0])):  # the specific last
+    for name, value in sorted(values.items(), key=lambda item: len(item[0])):  # NAME@1 after NAME
         keys = [key for key in named if re.match(f"{re.escape(name)}($|[@:])", key)]
         if not keys:
             raise LlmmtError(f"{setting}: {name!r} is no system. {suggestion(name, named)}")
