@@ -20,6 +20,15 @@ class ModelSize:
     """The entries of all the blocks' matrices."""
     block_activations: int
     """The values that one compiled block keeps for the backward pass, for each token."""
+    block_products: int
+    """Those of them that selective recomputation keeps."""
+    largest_block_matrix: int
+    quantized: int = 0
+    """Frozen weights that are stored in 4 bits."""
+    adapted_embeddings: bool = False
+    """An adapter lies on the embeddings or the head."""
+    slices_logits: bool = True
+    """Whether the loss can take the logits a slice at a time."""
 
     @classmethod
     def of(cls, model: nn.Module) -> Self:
@@ -27,8 +36,11 @@ class ModelSize:
         blocks = blocks_of(model) or [model]
         vocabulary, width = model.get_input_embeddings().weight.shape  # type: ignore[operator]
         matrices = [p for name, p in blocks[-1].named_parameters() if p.ndim > 1]
+        # A stack of matrices holds experts, of which each token visits a few.
+        visited = getattr(getattr(model, "config", None), "num_experts_per_tok", None) or 1
+        outputs = sum(m.shape[-2] * (visited if m.ndim > 2 else 1) for m in matrices)
         # Each product's output; the widest input; and the norms, rotations and dropout masks.
-        kept = sum(m.shape[-2] for m in matrices) + max(m.shape[-1] for m in matrices) + 6 * width
+        kept = outputs + max(m.shape[-1] for m in matrices) + 6 * width
         return cls(
             parameters=sum(p.numel() for p in model.parameters()),
             trainable=sum(p.numel() for p in model.parameters() if p.requires_grad),
@@ -38,6 +50,8 @@ class ModelSize:
             vocabulary=vocabulary,
             block_weights=sum(p.numel() for b in blocks for p in b.parameters() if p.ndim > 1),
             block_activations=kept,
+            block_products=outputs + 2 * width,  # with the block's input and attention's output
+            largest_block_matrix=max(m.numel() for m in matrices),
         )
 
     def block_flops(self, length: int) -> float:

@@ -1,4 +1,4 @@
-"""A training plan, laid out for a person who is about to spend days."""
+"""The output of `llmmt plan`: the chosen plan, and its estimated memory, disk and time."""
 
 from pydantic import BaseModel
 
@@ -31,26 +31,29 @@ class Forecast(BaseModel):
             "plan": self.choice,
             "parameters": f"{self.parameters:,}, of which {self.trained_parameters:,} are trained",
         }
-        estimates = {"memory a device": f"{_size(self.peak)} of {_size(self.available)}"}
+        estimates = {"memory per device": f"{_size(self.peak)} of {_size(self.available)}"}
         estimates |= {f"  {use}": _size(size) for use, size in self.memory.items() if size}
-        optional = {"host memory": self.host_memory, "sent an update, a device": self.exchanged}
-        estimates |= {name: _size(size) for name, size in optional.items() if size}
-        estimates |= {"disk, at the most": _size(self.disk), **self._times(self.seconds)}
+        if self.host_memory:
+            estimates["host memory per node"] = _size(self.host_memory)
+        if self.exchanged:
+            estimates["traffic between devices"] = f"each sends {_size(self.exchanged)} per update"
+        estimates |= {"peak disk use": _size(self.disk), **self._times(self.seconds)}
         parts = [_lines(exact), "Estimated from the model's shape:\n" + _lines(estimates)]
         if self.measured:
-            found = {"memory a device": _size(self.measured.peak)}
+            found = {"memory per device": _size(self.measured.peak)}
             parts.append("Measured:\n" + _lines(found | self._times(self.measured.seconds)))
         return "\n\n".join(parts)
 
     def _times(self, seconds: float) -> dict[str, str]:
-        times = {"an update": f"{_time(seconds)}, {self.tokens_an_update / seconds:,.0f} tokens/s"}
+        rate = self.tokens_an_update / seconds
+        times = {"time per update": f"{_time(seconds)} ({rate:,.0f} tokens/s)"}
         if self.updates:
-            times[f"{self.updates:,} updates"] = _time(seconds * self.updates)
+            times[f"time for {self.updates:,} updates"] = _time(seconds * self.updates)
         return times
 
 
 def _lines(rows: dict[str, str]) -> str:
-    return "\n".join(f"  {name:<26}{value}" for name, value in rows.items())
+    return "\n".join(f"  {name:<27} {value}" for name, value in rows.items())
 
 
 def _size(size: float) -> str:

@@ -2,15 +2,23 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from llmmt.runtime.devices import Precision
-from llmmt.runtime.settings import Role, Settings
+from llmmt.runtime.settings import Role, Settings, split_commas
 from llmmt.train.engines.zero_config import read_zero_config
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 ScheduleName = Literal["cosine", "inverse-sqrt", "wsd"]
+Tracker = Literal["wandb", "mlflow"]
 Count = Annotated[PositiveInt | None, Role.INCIDENTAL]
 
 
@@ -18,14 +26,15 @@ class FitSettings(Settings, title="Hardware and precision"):
     """How a job uses the hardware. llmmt chooses whatever is left unset."""
 
     precision: Precision = "auto"
-    """For computing and for the saved weights; auto is bf16 on a GPU and fp32 on the CPU. Master
-    weights, optimizer state and accumulated gradients are always fp32."""
+    """For computing and for the saved weights. auto is bf16 on a GPU that has it, unless that
+    raises this model's loss on a few examples, and otherwise fp32. Master weights, optimizer state
+    and accumulated gradients are always fp32."""
     fp8: bool = False
     """Run the blocks' matrix products in FP8, on cards that have it. Needs torchao."""
     micro_batch: Count = None
-    """Rows or pairs that one device takes at a time."""
+    """Rows or pairs in one forward pass on one device. Gradient accumulation makes up the rest."""
     recompute: Annotated[NonNegativeInt | None, Role.INCIDENTAL] = None
-    """How many blocks to compute twice, to save memory."""
+    """Activation checkpointing: how many whole blocks to compute twice, to save memory."""
     offload: Annotated[bool | None, Role.INCIDENTAL] = None
     """Keep the optimizer in host memory."""
     compile: Annotated[bool | None, Role.INCIDENTAL] = None
@@ -71,5 +80,9 @@ class TrainSettings(FitSettings, title="Optimisation and checkpoints"):
     """Updates between dev evaluations. By default each epoch, or 20 times in a long run."""
     save_every: Count = None
     """Updates between checkpoints, besides those taken by time."""
-    save_minutes: Annotated[PositiveFloat, Role.INCIDENTAL] = 30
-    """Minutes between checkpoints."""
+    save_minutes: Annotated[PositiveFloat | None, Role.INCIDENTAL] = None
+    """Minutes between checkpoints. By default 30, or more if saving would take over 2% of the
+    time."""
+    trackers: Annotated[tuple[Tracker, ...], BeforeValidator(split_commas), Role.INCIDENTAL] = ()
+    """Also send the metrics to these, with commas between: wandb, mlflow. Each reads its own
+    environment variables, such as WANDB_PROJECT."""

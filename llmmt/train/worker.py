@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from llmmt.models.fast import compile_blocks, recompute_blocks
 from llmmt.models.onednn import fast_linear_layers
 from llmmt.runtime.distributed import ProcessGroup
-from llmmt.runtime.errors import LlmmtError
 from llmmt.train.batches import Batches, MicroBatch, Sharding, Update
 from llmmt.train.engines.base import TrainingEngine, muon_matrices
 from llmmt.train.engines.muon import muon_step
@@ -45,8 +44,6 @@ class Worker:
         )
         self._for_muon = muon_matrices(objective, settings)
         self._weight_decay = settings.weight_decay
-        if self._for_muon and plan.zero_stage == 3:
-            raise LlmmtError("Muon needs whole matrices, which ZeRO-3 does not keep. Use zero2.")
         recompute_blocks(objective.model, plan.recompute)
         if plan.compile:
             compile_blocks(objective, varying_shapes)
@@ -58,6 +55,10 @@ class Worker:
         else:
             self.engine = SingleDeviceEngine(objective, settings)
         self._objective.train()
+
+    def replan(self, plan: Plan) -> bool:
+        """Go on under a leaner plan after running out of memory. False if that needs a restart."""
+        return False
 
     def learn(self, update: Update, learning_rate: float) -> UpdateResult:
         started = time.perf_counter()

@@ -13,7 +13,7 @@ from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.launch import deepspeed_launcher, run_launched
 from llmmt.runtime.ranks import Ranks
 from llmmt.runtime.settings import stage
-from llmmt.stages.llm.sft.settings import LoraSettings
+from llmmt.stages.llm.methods import LoraSettings
 from llmmt.tokens.rows import PackedRows
 from llmmt.train.planning.cards import CardName
 from llmmt.train.planning.plan import Measurement
@@ -26,8 +26,10 @@ if TYPE_CHECKING:
 class PlanJob(FitSettings, LoraSettings):
     model: ModelName
     """The model's folder or hub name. Only its config.json is read."""
-    method: Literal["pretrain", "full", "lora"] = "pretrain"
-    """Pretraining, or a kind of fine-tuning."""
+    method: Literal["pretrain", "full", "lora", "qlora"] = "pretrain"  # type: ignore[assignment]
+    """What is trained: every weight (pretrain, or full for fine-tuning), or an adapter."""
+    stage: Literal["pretrain", "sft"] | None = None
+    """What is planned. By default sft, unless --method is pretrain."""
     gpus: PositiveInt = 1
     """How many cards."""
     memory: PositiveFloat | None = None
@@ -45,6 +47,10 @@ class PlanJob(FitSettings, LoraSettings):
     measure: bool = False
     """Try a few real updates on this machine's devices, with random weights and tokens."""
 
+    @property
+    def is_pretraining(self) -> bool:
+        return (self.stage or self.method) == "pretrain"
+
 
 @stage(PlanJob)
 def plan(job: PlanJob) -> Forecast:
@@ -52,7 +58,7 @@ def plan(job: PlanJob) -> Forecast:
     job.check()
     folder = ModelFolder(job.model)
     rows = PackedRows.open(job.data) if job.data else None
-    usual = min(2048, folder.max_length or 2048) if job.method == "pretrain" else 128
+    usual = min(2048, folder.max_length or 2048) if job.is_pretraining else 128
     if job.measure and (job.memory or job.card):
         raise LlmmtError("--measure uses the devices at hand. Leave --memory and --card out.")
     if job.measure and job.gpus > 1 and not Ranks.from_environment().launched:
@@ -64,20 +70,20 @@ def plan(job: PlanJob) -> Forecast:
     from llmmt.train.planning.planner import Planner
 
     work = Workload(
-        job.batch_size or (256 if job.method == "pretrain" else 64),
+        job.batch_size or (256 if job.is_pretraining else 64),
         rows.length if rows else job.length or usual,
-        has_fixed_rows=job.method == "pretrain" or job.measure,
+        has_fixed_rows=job.is_pretraining or job.measure,
     )
     if job.memory or job.card:
         hardware = Hardware.described(job.gpus, job.memory, job.card)
     else:
         hardware = Hardware.at_hand(process_group()).times(job.gpus)
-    shape = size_of(folder, job.lora() if job.method == "lora" else None)
+    shape = size_of(folder, job.lora(job.is_pretraining))
     planner = Planner(shape, work, hardware, job)
     chosen = planner.choose(trust_overrides=job.measure)
     tokens = job.tokens or (int(rows.lengths.sum()) if rows else None)
     # Two checkpoints and a third being written; the result, and the copy that it is made from.
-    disk = shape.trainable * (3 * 12 + 2 * planner.value_bytes)
+    disk = shape.trainable * (3 * 12 + 2 * planner.costs.value_bytes)
     return Forecast(
         choice=chosen.summary,
         **chosen.model_dump(include={"micro_batch", "recompute", "offload", "memory", "available"}),
@@ -97,7 +103,7 @@ def _measure(job: PlanJob, folder: ModelFolder, work: "Workload", chosen: "Plan"
     from llmmt.train.planning.trial import try_updates
 
     settings = TrainSettings(**job.model_dump(include=set(FitSettings.model_fields)))
-    lora = job.lora() if job.method == "lora" else None
+    lora = job.lora(job.is_pretraining)
     trainable_model = load_trainable(folder, settings, work.length, lora, random_weights=True)
     vocabulary = trainable_model.objective.model.get_input_embeddings().num_embeddings
     return try_updates(

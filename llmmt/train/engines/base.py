@@ -29,8 +29,11 @@ class TrainingEngine(Protocol):
     def read(self, parameter: nn.Parameter, slot: Slot) -> Tensor:
         """The whole tensor. Every rank must ask, in the same order."""
 
+    def shard(self, parameter: nn.Parameter, slot: Slot) -> tuple[int, Tensor]:
+        """This rank's part of the flattened tensor, and its offset. Needs no communication."""
+
     def write(self, parameter: nn.Parameter, slot: Slot, value: Tensor) -> None:
-        """A written weight reaches the model with the next step."""
+        """Take this rank's part of a whole tensor. A weight reaches the model at the next step."""
 
 
 def trainable(objective: nn.Module) -> dict[str, nn.Parameter]:

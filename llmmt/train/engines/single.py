@@ -47,6 +47,9 @@ class SingleDeviceEngine:
         master = self._masters[parameter]
         return master.detach() if slot == "weight" else self.optimizer.state[master][slot]
 
+    def shard(self, parameter: nn.Parameter, slot: Slot) -> tuple[int, Tensor]:
+        return 0, self.read(parameter, slot).flatten()
+
     def write(self, parameter: nn.Parameter, slot: Slot, value: Tensor) -> None:
         self.read(parameter, slot).copy_(value)
 

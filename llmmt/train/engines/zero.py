@@ -64,6 +64,19 @@ class ZeroEngine:
             return self._state.safe_get_full_fp32_param(parameter)
         return self._state.safe_get_full_optimizer_state(parameter, slot)
 
+    def shard(self, parameter: Any, slot: Slot) -> tuple[int, Tensor]:
+        if self._sharded_weights:
+            if slot == "weight":
+                part = self._state.safe_get_local_fp32_param(parameter)
+            else:
+                part = self._state.safe_get_local_optimizer_state(parameter, slot)
+            start = self._group.rank * part.numel()
+            return start, part.detach()[: max(0, parameter.ds_numel - start)]  # less the padding
+        if (mapping := parameter._hp_mapping) is None:
+            return 0, torch.empty(0)
+        part = mapping.get_hp_fragment(None if slot == "weight" else slot)
+        return mapping.lp_fragment_address.start, part.detach()
+
     def write(self, parameter: nn.Parameter, slot: Slot, value: Tensor) -> None:
         state = self._state
         set_weight, set_moment = state.safe_set_full_fp32_param, state.safe_set_full_optimizer_state

@@ -42,7 +42,12 @@ def offloads(config: dict[str, Any]) -> bool:
     return offloading.get("device", "none") != "none"
 
 
+def pins_host_memory(config: dict[str, Any]) -> bool:
+    return bool(config["zero_optimization"]["offload_optimizer"].get("pin_memory"))
+
+
 def complete(config: dict[str, Any], bf16: bool, clip: float, parameters: int) -> dict[str, Any]:
+    """The whole DeepSpeed config: a ZeRO file's, with what follows from the job."""
     zero = dict(config["zero_optimization"])
     # The bucket is allocated whole for every pass, however few parameters are trained.
     zero["reduce_bucket_size"] = min(int(zero.get("reduce_bucket_size", 5e8)), parameters)

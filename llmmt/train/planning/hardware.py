@@ -1,17 +1,20 @@
 """The devices that a job runs on, or would."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-import psutil
 import torch
 
-from llmmt.runtime.devices import compute_dtype, default_device
+from llmmt.runtime.compilers import compile_problem
+from llmmt.runtime.devices import available_host_memory, default_device
 from llmmt.runtime.distributed import ProcessGroup
-from llmmt.train.planning.cards import CARDS, CPU, Card, CardName, nearest_card
+from llmmt.train.planning.bandwidth import measured_bandwidth
+from llmmt.train.planning.cards import CARDS, CPU, Card, CardName, identify_card, nearest_card
 
 GIB = 2**30
-_USABLE = 0.97  # of a card's nominal memory: the driver and the CUDA context take the rest
+USABLE = 0.97
+"""The share of a card's nominal memory that the driver and the CUDA context leave."""
 
 
 @dataclass(frozen=True)
@@ -22,26 +25,45 @@ class Hardware:
     """Bytes that tensors may take on each device."""
     card: Card
     launched: bool
-    has_bf16: bool = True
+    nodes: int = 1
+    host_memory: float = math.inf
+    """Bytes free on each node. Infinite for a machine that is only described."""
+    measured_bandwidth: float | None = None
+    """Of an all-reduce among these devices, in bytes a second."""
+    compile_problem: str | None = None
+    """Why blocks cannot be compiled here."""
 
     @property
     def is_gpu(self) -> bool:
         return self.card != CPU
 
+    @property
+    def device_type(self) -> str:
+        return "cuda" if self.is_gpu else "cpu"
+
+    @property
+    def bandwidth(self) -> float:
+        return self.measured_bandwidth or self.card.link_gigabytes * 1e9
+
     def times(self, count: int) -> Self:
         """At least `count` of these devices."""
-        return replace(self, count=count, launched=True) if count > self.count else self
+        if count <= self.count:
+            return self
+        is_here = self.host_memory < math.inf and self.nodes == 1
+        measured = measured_bandwidth(self.device_type, count) if is_here else None
+        return replace(self, count=count, launched=True, measured_bandwidth=measured)
 
     @classmethod
     def described(cls, count: int, gigabytes: float | None, card: CardName | None) -> Self:
         name = card or nearest_card(gigabytes or 48)
-        memory = (gigabytes or CARDS[name].gigabytes) * _USABLE * GIB
+        memory = (gigabytes or CARDS[name].gigabytes) * USABLE * GIB
         return cls(name, count, memory, CARDS[name], launched=count > 1)
 
     @classmethod
     def at_hand(cls, group: ProcessGroup) -> Self:
-        """Ask before loading the model. Every rank gets the same answer."""
-        device = default_device()
+        """Ask before loading the model. Every rank gets the same answer: the weakest rank's."""
+        device, host_memory = default_device(), available_host_memory()
+        nodes = math.ceil(group.size / group.local_size)
         if device.type == "cuda":
             name = torch.cuda.get_device_name(device)
             torch.cuda.empty_cache()  # an earlier stage of a recipe may have run here
@@ -49,10 +71,27 @@ class Hardware:
             free, total = torch.cuda.mem_get_info(device)
             allowed = total * torch.cuda.get_per_process_memory_fraction(device)
             memory = min(free - GIB / 2, allowed)  # NCCL and cuBLAS allocate later
-            known = next((key for key in CARDS if key in name.lower()), nearest_card(total / GIB))
-            card = CARDS[known]._replace(has_fp8=torch.cuda.get_device_capability() >= (8, 9))
+            card = identify_card(name, total / GIB, torch.cuda.get_device_capability(device))
         else:
-            name, memory, card = "CPU", psutil.virtual_memory().available / group.size, CPU
-        name, memory, card = min(group.gather((name, memory, card)), key=lambda found: found[1])
-        has_bf16 = compute_dtype("auto", device) == torch.bfloat16
-        return cls(name, group.size, memory, card, group.launched, has_bf16)
+            name, memory, card = "CPU", host_memory / group.local_size, CPU
+        on_one_node = group.size > 1 and nodes == 1
+        measured = measured_bandwidth(device.type, group.size) if on_one_node else None
+        problem = compile_problem("cuda") if device.type == "cuda" else None
+        everyone = group.gather(
+            cls(
+                name,
+                group.size,
+                memory,
+                card,
+                group.launched,
+                nodes,
+                host_memory,
+                measured,
+                problem,
+            )
+        )
+        return replace(
+            min(everyone, key=lambda rank: rank.memory),
+            host_memory=min(rank.host_memory for rank in everyone),
+            compile_problem=max(rank.compile_problem or "" for rank in everyone) or None,
+        )

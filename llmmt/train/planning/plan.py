@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 
 class Measurement(BaseModel):
@@ -29,19 +29,27 @@ class Plan(BaseModel):
     passes: int
     """On each device, in one update."""
     recompute: int
+    """Blocks that keep only their input, and are computed again in the backward pass."""
+    selective: bool = False
+    """The other blocks keep only the results of matrix products and attention."""
     blocks: int
     offload: bool
     compile: bool
+    keeps_fp8_weights: bool = False
+    """FP8 copies of the weights are made once an update, rather than for each product."""
     zero_config: dict[str, Any] | None
     """None for plain PyTorch."""
     memory: dict[str, float]
     """Bytes on each device, by use."""
     available: float
     host_memory: float
+    """Bytes that offloading takes on each node."""
     exchanged: float
     """Bytes that each device sends in one update."""
     seconds: float
     """For one update."""
+    fallbacks: list["Plan"] = Field([], exclude=True)
+    """Ever leaner plans, to try in turn if this one runs out of memory."""
 
     @property
     def peak(self) -> float:
@@ -56,8 +64,11 @@ class Plan(BaseModel):
         parts = [
             self.devices,
             self.zero_stage and f"ZeRO-{self.zero_stage}",
-            f"{self.passes} x {self.micro_batch} on each device in an update",
+            f"micro-batch {self.micro_batch}",
+            self.passes > 1 and f"{self.passes} accumulation steps",
             self.recompute and f"{self.recompute} of {self.blocks} blocks recomputed",
+            self.selective and "selective recomputation",
+            self.keeps_fp8_weights and "FP8 weights kept",
             self.offload and "optimizer offloaded",
             self.compile and "compiled",
         ]
