@@ -34,7 +34,10 @@ class Worker:
         plan: Plan,
         group: ProcessGroup,
         varying_shapes: bool,
+        batches: Batches | None = None,
     ) -> None:
+        self.short_cuts: dict[str, str] = {}
+        self.fp8_peaks: list[float] = []
         self._objective, self._group = objective, group
         self.device = next(objective.parameters()).device
         self.share = Sharding(group.rank, group.size, plan.micro_batch)
