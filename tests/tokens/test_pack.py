@@ -140,3 +140,22 @@ def test_templates_tag_each_direction_and_can_be_json(pack, pairs, rinna_tokeniz
     assert json.loads(text) == {"en": 'Say "{0}" \\ now', "ja": "{target}と言う"}
     with pytest.raises(llmmt.LlmmtError, match="Did you mean 'target_code'"):
         pack(template="{target_cod}{source}{target}")
+
+
+def test_a_templates_special_tokens_are_tokens_and_a_sentences_are_text(rinna_tokenizer, tmp_path):
+    pieces = sentencepiece.SentencePieceProcessor(str(rinna_tokenizer / "spiece.model"))
+    write_pairs(tmp_path / "pair.tsv", [Pair("a [SEP] b", "本")])
+    settings = {"template": "{source}{separator}{target}", "separator": "[SEP]", "ending": "[CLS]"}
+    settings |= {"langs": "en-ja", "tokenizer": rinna_tokenizer, "out": tmp_path / "rows"}
+    llmmt.pack(tmp_path / "pair.tsv", **settings)
+    source, target = pieces.encode(["a [SEP] b", "本"])
+    separator, ending = pieces.piece_to_id(["[SEP]", "[CLS]"])
+    assert rows_of(tmp_path / "rows") == [[START, *source, separator, *target, ending]]
+
+
+def test_tokens_a_character_are_reported_for_each_language(pack, pairs, rinna_tokenizer):
+    pieces = sentencepiece.SentencePieceProcessor(str(rinna_tokenizer / "spiece.model"))
+    results = json.loads((pack(layout="jpn-eng") / "manifest.json").read_text())["results"]
+    for language, texts in zip(("en", "ja"), zip(*pairs, strict=True), strict=True):
+        expected = sum(len(pieces.encode(text)) for text in texts) / len("".join(texts))
+        assert results[f"tokens_a_character {language}"] == pytest.approx(expected)
