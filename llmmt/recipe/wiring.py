@@ -157,7 +157,8 @@ class Wiring:
             train = corpora.joined(corpora.train, langs, f"train.{langs}")
             if not train:
                 raise LlmmtError(f"system {self.name}: data.train has no {langs} corpus.")
-            if not vocabulary or langs not in (self.langs, self.langs.reversed):
+            is_new_pair = not vocabulary or langs not in (self.langs, self.langs.reversed)
+            if is_new_pair and not self.system.nmt_train.model:
                 name, fields = "nmt-vocabulary/joint", fields_of(train)
                 vocabulary = self._add("nmt_vocabulary", name, "nmt_vocabulary", **fields)
                 pretrained = self._nmt_pretrain(vocabulary, train)

@@ -3,6 +3,7 @@ import pytest
 import llmmt
 from llmmt.corpus.generated import generate_pairs
 from llmmt.corpus.pairs import write_pairs
+from tests.nmt.families import m2m100, madlad, mbart, mbart50, nllb, opus, t5  # noqa: F401
 
 SMALL = {"size": "tiny", "width": 64, "feed_forward": 128, "vocabulary_size": 700}
 

@@ -1,9 +1,6 @@
-import json
 import shutil
 
 import pytest
-import tokenizers
-import torch
 import transformers
 
 import llmmt
@@ -13,61 +10,14 @@ from llmmt.decode.loading import open_backend
 from llmmt.decode.search import Search
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
+from tests.helpers import DATA, needs_data
+from tests.nmt.families import FAMILIES, as_its_card_says
 
-SHAPE = {"d_model": 16, "encoder_layers": 2, "decoder_layers": 2, "init_std": 0.4}
-SHAPE |= {"encoder_attention_heads": 2, "decoder_attention_heads": 2, "scale_embedding": True}
-SHAPE |= {"encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "max_position_embeddings": 64}
-CODES = ["eng_Latn", "jpn_Jpan", "zho_Hans", "zho_Hant", "arb_Arab"]
 pytestmark = pytest.mark.filterwarnings("ignore:Recommended")
 
 
-@pytest.fixture(scope="module")
-def opus(tmp_path_factory, trained):
-    """Random weights in OPUS-MT's layout: its own ids, padding last, a bias, language tokens."""
-    folder = tmp_path_factory.mktemp("opus")
-    pieces = list(json.loads((trained / "vocab.json").read_text()))[:259:-1]
-    tokens = ["</s>", "<unk>", ">>jpn<<", ">>kor<<", *pieces, "<pad>"]
-    (folder / "vocab.json").write_text(json.dumps({token: n for n, token in enumerate(tokens)}))
-    config = {"source_lang": "eng", "target_lang": "mul"}
-    (folder / "tokenizer_config.json").write_text(json.dumps(config))
-    for name in ("source.spm", "target.spm"):
-        shutil.copy(trained / name, folder)
-    pad = len(tokens) - 1
-    ids = {"pad_token_id": pad, "decoder_start_token_id": pad, "forced_eos_token_id": None}
-    torch.manual_seed(0)
-    config = transformers.MarianConfig(
-        vocab_size=len(tokens), activation_function="swish", **ids, **SHAPE
-    )
-    model = transformers.MarianMTModel(config)
-    model.final_logits_bias[0, [0, pad]] = torch.tensor([4.0, 6.0])
-    model.generation_config.bad_words_ids = [[pad]]
-    model.save_pretrained(folder)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def nllb(tmp_path_factory, pairs):
-    folder = tmp_path_factory.mktemp("nllb")
-    learnt = tokenizers.SentencePieceBPETokenizer()
-    texts, specials = [x for pair in pairs for x in pair], ["<s>", "<pad>", "</s>", "<unk>"]
-    learnt.train_from_iterator(texts, 400, special_tokens=specials, show_progress=False)
-    bpe = json.loads(learnt.to_str())["model"]
-    tokenizer = transformers.NllbTokenizer(
-        bpe["vocab"], list(map(tuple, bpe["merges"])), extra_special_tokens=CODES
-    )
-    tokenizer.save_pretrained(folder)
-    torch.manual_seed(0)
-    config = transformers.M2M100Config(
-        vocab_size=len(tokenizer), tie_word_embeddings=False, **SHAPE
-    )
-    model = transformers.M2M100ForConditionalGeneration(config)
-    model.lm_head.weight.data[2] *= 2.5  # so that some outputs end
-    model.save_pretrained(folder)
-    return folder
-
-
 @pytest.mark.parametrize("beam", [1, 4])
-@pytest.mark.parametrize("kind", ["trained", "opus", "nllb"])
+@pytest.mark.parametrize("kind", ["trained", *FAMILIES])
 def test_search_equals_generate(request, unseen, kind, beam):
     folder, sources = request.getfixturevalue(kind), [pair.source for pair in unseen[:7]]
     sources += ["The king", "book book book at school?"]
@@ -79,18 +29,17 @@ def test_search_equals_generate(request, unseen, kind, beam):
     requests = [r._replace(limit=r.limit - 22) for r in backend.requests(sources, task)]
     found = backend.decoder().decode(requests, task.search, frozenset([end]), lambda n: None)
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer, prefix, opening = as_its_card_says(kind, folder)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
     options = {"num_beams": beam, "max_length": None} | (
         {"length_penalty": 0.8} if beam > 1 else {}
     )
-    if kind == "nllb":
-        options["forced_bos_token_id"] = tokenizer.convert_tokens_to_ids("jpn_Jpan")
+    options |= opening
     for source, asked, (ids,) in zip(sources, requests, found, strict=True):
-        inputs = tokenizer((">>jpn<<" if kind == "opus" else "") + source, return_tensors="pt")
+        inputs = tokenizer(prefix + source, return_tensors="pt")
         expected = model.generate(**inputs, max_new_tokens=asked.limit, **options)[0, 1:]
         assert ids == expected.tolist()
-        if kind == "trained":
+        if kind in ("trained", "t5", "madlad", "mbart50"):
             assert backend.tokenizer.decode(ids) == tokenizer.decode(ids, skip_special_tokens=True)
     assert len({tuple(ids) for (ids,) in found}) > 2
 
@@ -117,7 +66,7 @@ def test_other_directions_are_refused_without_the_weights(trained, opus, nllb, t
     tokenizer = open_backend(ModelFolder(str(nllb)), "fp32", None).tokenizer
     for langs, codes in {"zh-ar": "zho_Hans arb_Arab", "zh_tw-ja": "zho_Hant jpn_Jpan"}.items():
         tags = tokenizer.tags(Langs.parse(langs))
-        assert [tokenizer.source_tokens[id_] for (id_,) in tags] == codes.split()
+        assert [tokenizer.source_tokens[id_] for id_ in tags.source + tags.target] == codes.split()
 
 
 def test_a_source_that_is_too_long_is_named(opus):
@@ -142,6 +91,39 @@ def test_an_export_translates_as_its_model_does(request, unseen, tmp_path, kind,
 
 
 def test_a_script_that_the_model_lacks_is_refused(nllb):
-    with pytest.raises(LlmmtError, match="Choose from: arb_arab"):
+    with pytest.raises(LlmmtError, match="Choose from: arb_Arab"):
         llmmt.Translator(nllb, langs="en-ar_latn")
     assert llmmt.Translator(nllb, langs="en_gb-ar_eg")([""]) == [""]
+
+
+def test_t5_takes_a_prompt_and_other_families_refuse_one(t5, opus, unseen):
+    sources, short = [pair.source for pair in unseen[:3]], {"length_ratio": 0.01, "beam": 1}
+    with pytest.raises(LlmmtError, match="has a task for en-ja, not for en-fr"):
+        llmmt.Translator(t5, langs="en-fr")
+    words = "translate {source_name} to Japanese: {source}"
+    prompted = llmmt.Translator(t5, langs="en-fr", prompt=words, **short)
+    assert prompted(sources) == llmmt.Translator(t5, langs="en-ja", **short)(sources)
+    with pytest.raises(LlmmtError, match="only T5 takes a prompt"):
+        llmmt.Translator(opus, langs="en-ja", prompt=words)
+
+
+def test_an_mbart_tuned_for_one_target_refuses_the_others(mbart50, tmp_path):
+    folder = shutil.copytree(mbart50, tmp_path / "many-to-one")
+    english = transformers.AutoTokenizer.from_pretrained(folder).lang_code_to_id["en_XX"]
+    transformers.GenerationConfig(forced_bos_token_id=english).save_pretrained(folder)
+    llmmt.Translator(folder, langs="ja-en")
+    with pytest.raises(LlmmtError, match="only into en"):
+        llmmt.Translator(folder, langs="en-ja")
+
+
+@needs_data
+def test_t5_small_equals_generate_on_news():
+    sources = (DATA / "wmt-ende/newstest2014.en").read_text().splitlines()[:8]
+    name = "google-t5/t5-small"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    asked = [f"translate English to German: {source}" for source in sources]
+    ids = transformers.AutoModelForSeq2SeqLM.from_pretrained(name).generate(
+        **tokenizer(asked, padding=True, return_tensors="pt"), max_new_tokens=200
+    )
+    expected = tokenizer.batch_decode(ids, skip_special_tokens=True)
+    assert llmmt.Translator(name, langs="en-de", beam=1)(sources) == expected

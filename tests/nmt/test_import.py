@@ -18,6 +18,7 @@ from llmmt.convert.fairseq import read_checkpoint
 from llmmt.decode.loading import open_backend
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
+from tests.nmt.families import plain_loss
 
 WIDTH = 16
 pytestmark = pytest.mark.filterwarnings("ignore:Recommended")
@@ -181,3 +182,12 @@ def test_an_import_translates_in_bf16(release, pairs):
         for precision in ("fp32", "bf16")
     )
     assert sum(a[:3] == b[:3] for a, b in zip(exact, rounded, strict=True)) >= 6
+
+
+def test_an_import_can_be_fine_tuned(release, pairs, tmp_path):
+    folder, tuned = release[2](), tmp_path / "tuned"
+    job = {"langs": "en-ja", "max_steps": 4, "batch_size": 8, "learning_rate": 3e-3}
+    results = llmmt.nmt_train(pairs[:32], dev=pairs[50:54], model=folder, out=tuned, **job).results
+    after = plain_loss("fsmt", tuned, pairs[50:54])
+    assert results["dev_loss"] == pytest.approx(after, rel=1e-4)
+    assert after < plain_loss("fsmt", folder, pairs[50:54])

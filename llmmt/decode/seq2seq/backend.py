@@ -1,9 +1,9 @@
-"""Translating with an encoder-decoder: a Marian, an NLLB or an imported fairseq model."""
+"""Translating with an encoder-decoder: Marian, FSMT, NLLB, M2M100, mBART, T5 or MADLAD."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Self
+from typing import Any, Self
 
 from llmmt.corpus.lines import one_line
 from llmmt.decode.backend import SPARE_TOKENS, TooLong, Translation, TranslationOptions
@@ -12,24 +12,36 @@ from llmmt.models.folders import GENERATION_CONFIG, ModelFolder
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import read_json
 from llmmt.runtime.hub import fetch
-from llmmt.tokens.seq2seq.tokenizers import MarianPieces, NllbPieces, Seq2SeqTokenizer
+from llmmt.tokens.prompts import SOURCE, name_languages
+from llmmt.tokens.seq2seq.multilingual import FairseqPieces, T5Pieces
+from llmmt.tokens.seq2seq.tokenizers import MarianPieces, NllbPieces, Seq2SeqTokenizer, Tags
+
+_T5_POSITIONS = 512  # its positions are relative, but it was trained on no more
 
 
 def seq2seq_tokenizer(folder: ModelFolder) -> Seq2SeqTokenizer:
-    is_nllb = folder.config["model_type"] == "m2m_100"
-    needed = "tokenizer.json" if is_nllb else "source.spm"
-    path = fetch(folder.name, ["*.json", "*.spm"])
-    if folder.base or not (path / needed).exists():
-        raise LlmmtError(
-            f"{folder.name} has no {needed}. llmmt translates with whole Marian and NLLB models, "
-            "and with what `llmmt nmt train` or `llmmt nmt import` wrote."
-        )
+    kind, config = folder.config["model_type"], _generation_config(folder)
+    path = fetch(folder.name, ["*.json", "*.spm", "*.model"])
+    if folder.base:
+        raise LlmmtError(f"{folder.name} is an adapter for an encoder-decoder. Merge it with PEFT.")
     try:
-        return (NllbPieces if is_nllb else MarianPieces)(path, folder.name)
+        if kind == "t5":
+            return T5Pieces(folder.tokenizer, config, folder.name)
+        if kind == "m2m_100" and not (path / "vocab.json").exists():
+            return NllbPieces(path, folder.name)
+        if kind in ("m2m_100", "mbart"):
+            return FairseqPieces(str(path), config, folder.name)
+        return MarianPieces(path, folder.name)
+    except LlmmtError:
+        raise
     except Exception as error:  # tokenizers raises nothing narrower
         raise LlmmtError(
-            f"{folder.name}: the tokenizer is damaged ({error}). Copy it again."
+            f"{folder.name}: the tokenizer is missing or damaged ({error}). Copy it again."
         ) from None
+
+
+def _generation_config(folder: ModelFolder) -> dict[str, Any]:
+    return folder.config | read_json(folder.path / GENERATION_CONFIG)
 
 
 @dataclass(frozen=True)
@@ -37,7 +49,8 @@ class GenerationDefaults:
     """How a model wants to be decoded, from its generation config."""
 
     beam: int
-    start_id: int
+    start_id: int | None
+    """None if it depends on the direction. Each `Request.prompt` then begins with its own."""
     banned: list[int]
     renormalises: bool
     """Whether what banned tokens would have had is shared out among the others."""
@@ -46,24 +59,31 @@ class GenerationDefaults:
 
     @classmethod
     def of(cls, folder: ModelFolder) -> Self:
-        config = folder.config | read_json(folder.path / GENERATION_CONFIG)
+        config = _generation_config(folder)
+        start, forced = config.get("decoder_start_token_id"), config["model_type"] == "m2m_100"
+        if config["model_type"] == "mbart":
+            named = config | read_json(folder.path / "tokenizer_config.json")
+            forced = "MBart50" in str(named.get("tokenizer_class"))
+            start = config["eos_token_id"] if forced else None
+        elif start is None:  # T5 starts from its padding token
+            start = config["pad_token_id"]
         return cls(
             beam=config.get("num_beams") or 4,
-            start_id=config["decoder_start_token_id"],
+            start_id=start,
             banned=[ids[0] for ids in config.get("bad_words_ids") or () if len(ids) == 1],
             renormalises=bool(config.get("renormalize_logits")),
-            forced=int(config["model_type"] == "m2m_100"),
+            forced=int(forced),
         )
 
 
 class Seq2SeqBackend:
-    """A `Backend`."""
+    """The `Backend` for encoder-decoders."""
 
     def __init__(self, load: Callable[[], Decoder], folder: ModelFolder) -> None:
         self.decoder = cache(load)
         self.tokenizer = seq2seq_tokenizer(folder)
         self.default_beam = GenerationDefaults.of(folder).beam
-        self._positions: int = folder.config["max_position_embeddings"]
+        self._positions: int = folder.max_length or _T5_POSITIONS
 
     def check(self, sources: Sequence[str], task: TranslationOptions) -> None:
         self.requests(sources, task)
@@ -78,9 +98,20 @@ class Seq2SeqBackend:
     def requests(self, sources: Sequence[str], task: TranslationOptions) -> list[Request]:
         if task.examples:
             raise LlmmtError("An encoder-decoder takes no examples. Drop --examples.")
-        tags, requests = self.tokenizer.tags(task.langs), []
+        if task.system_prompt or (task.prompt and not isinstance(self.tokenizer, T5Pieces)):
+            raise LlmmtError(
+                "Of the encoder-decoders only T5 takes a prompt, and none takes a system prompt. "
+                "Leave it out, or in a comparison give it to the language models alone."
+            )
+        if task.prompt:
+            tags = Tags([], [], [self.tokenizer.end_id])
+            before, after = name_languages(task.prompt, task.langs).split(SOURCE)
+            sources = [before + source + after for source in sources]
+        else:
+            tags = self.tokenizer.tags(task.langs)
+        opening, requests = tags.target if tags.start is None else [tags.start], []
         for index, ids in enumerate(self.tokenizer.encode(sources)):
-            source = [*tags.source, *ids, self.tokenizer.end_id]
+            source = [*tags.source, *ids, *tags.ending]
             if len(source) > self._positions:
                 raise TooLong(
                     index,
@@ -88,7 +119,7 @@ class Seq2SeqBackend:
                     "Split it into sentences.",
                 )
             limit = int(task.length_ratio * len(ids)) + SPARE_TOKENS
-            requests.append(Request(tags.target + source, min(limit, self._positions)))
+            requests.append(Request(opening + source, min(limit, self._positions)))
         return requests
 
     def _translation(self, ids: list[int]) -> Translation:

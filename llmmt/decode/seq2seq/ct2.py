@@ -18,14 +18,14 @@ class Seq2SeqCTranslate2:
     def __init__(
         self,
         folder: Path,
-        conventions: GenerationDefaults,
+        defaults: GenerationDefaults,
         precision: Precision,
         max_rows: int | None,
     ) -> None:
         from ctranslate2 import Translator
 
         self.translator = open_ctranslate2(Translator, folder, precision)
-        self._conventions, self._max_rows = conventions, max_rows or 256
+        self._defaults, self._max_rows = defaults, max_rows or 256
         # One shared vocabulary, or the source's and then the target's.
         tables = [
             json.loads(file.read_bytes()) for file in sorted(folder.glob("*_vocabulary.json"))
@@ -45,7 +45,7 @@ class Seq2SeqCTranslate2:
         return outputs
 
     def _start(self, batch: list[Request], search: Search) -> list[Any]:
-        forced, source, target = self._conventions.forced, self.source_tokens, self.target_tokens
+        forced, source, target = self._defaults.forced, self.source_tokens, self.target_tokens
         openings = [[target[id_] for id_ in request.prompt[:forced]] for request in batch]
         return self.translator.translate_batch(
             [[source[id_] for id_ in request.prompt[forced:]] for request in batch],
@@ -53,7 +53,7 @@ class Seq2SeqCTranslate2:
             asynchronous=True,
             beam_size=search.beam,
             length_penalty=search.length_penalty,
-            suppress_sequences=[[target[id_]] for id_ in self._conventions.banned],
+            suppress_sequences=[[target[id_]] for id_ in self._defaults.banned],
             max_input_length=0,
             min_decoding_length=0,
             max_decoding_length=max(request.limit for request in batch),

@@ -1,10 +1,10 @@
-"""Batched, cached search with an encoder-decoder."""
+"""Batched greedy, beam and sampling search with an encoder-decoder."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import psutil
 import torch
@@ -13,6 +13,7 @@ from torch.nn.attention import sdpa_kernel
 
 from llmmt.decode.search import OnProgress, Request, Search
 from llmmt.decode.seq2seq.backend import GenerationDefaults
+from llmmt.decode.seq2seq.blocks import decoder_parts
 from llmmt.decode.seq2seq.steps import Seq2SeqSteps
 from llmmt.decode.strategies import Beam, Branch, Sentence, strategy
 from llmmt.models.attention import ANY_SHAPE_KERNELS
@@ -33,7 +34,7 @@ class Seq2SeqEngine:
     """A `Decoder`. Sentences of like length start together, and each leaves when it is done."""
 
     model: Any
-    conventions: GenerationDefaults
+    defaults: GenerationDefaults
     max_rows: int | None = None
 
     @torch.inference_mode()
@@ -62,7 +63,9 @@ class Seq2SeqEngine:
     def _sentences_like(self, longest: Request, search: Search, memory: int) -> int:
         config = self.model.config
         tokens = search.width * longest.limit + 2 * len(longest.prompt)
-        cache = 2 * config.decoder_layers * config.d_model * self.model.dtype.itemsize * tokens
+        blocks = decoder_parts(self.model).blocks
+        width = cast(Any, blocks[0].self_attention.key).out_features
+        cache = 2 * len(blocks) * width * self.model.dtype.itemsize * tokens
         logits = 12 * config.vocab_size * search.width
         rows = self.max_rows or _MOST_ROWS[self.model.device.type]
         return max(1, min(rows // search.width, memory // 2 // (cache + logits)))
@@ -70,11 +73,15 @@ class Seq2SeqEngine:
     def _search(
         self, batch: dict[int, Request], search: Search, stops: frozenset[int]
     ) -> Iterator[tuple[int, list[list[int]]]]:
-        kind, width, forced = strategy(search), search.width, self.conventions.forced
+        kind, width, forced = strategy(search), search.width, self.defaults.forced
         limit = max(request.limit for request in batch.values())
-        steps = Seq2SeqSteps(self.model, [r.prompt[forced:] for r in batch.values()], width, limit)
-        start = [Branch(0, self.conventions.start_id)] * width
-        running = [_Running(index, kind(r, search, stops), start) for index, r in batch.items()]
+        start = self.defaults.start_id
+        sources = [request.prompt[forced + (start is None) :] for request in batch.values()]
+        steps = Seq2SeqSteps(self.model, sources, width, limit)
+        running = []
+        for index, request in batch.items():
+            first = Branch(0, request.prompt[0] if start is None else start)
+            running.append(_Running(index, kind(request, search, stops), [first] * width))
         for step in range(limit):
             # Samples that have ended leave rows over, which repeat the first.
             rows = [e.branches + e.branches[:1] * (width - len(e.branches)) for e in running]
@@ -96,11 +103,11 @@ class Seq2SeqEngine:
         self, kind: type[Sentence], logits: Tensor, running: list[_Running], width: int
     ) -> list[Any]:
         rows = [n * width + row for n, e in enumerate(running) for row in range(len(e.branches))]
-        sentences, banned = [entry.sentence for entry in running], self.conventions.banned
+        sentences, banned = [entry.sentence for entry in running], self.defaults.banned
         banned_logits = logits[:, banned].float()
         logits[:, banned] = -math.inf
         choices = kind.choose(logits, rows, sentences)
-        if kind is not Beam or not banned or self.conventions.renormalises:
+        if kind is not Beam or not banned or self.defaults.renormalises:
             return choices
         # `generate` bans after the softmax, so the banned tokens keep their share. A row's best
         # choice gives away its softmax's denominator, which spares a pass over all logits.

@@ -1,5 +1,6 @@
 """The sizes and the parts of the encoder-decoder. Nothing here needs torch."""
 
+import re
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 POSITIONS = 1024
@@ -33,8 +34,8 @@ SIZES: dict[Size, Architecture] = {
 
 def component_of(parameter: str) -> Component:
     """The output layer is the embeddings, and cross-attention takes its layer norms along."""
-    if ".layers." not in parameter:
+    if re.search("embed_|shared|lm_head|output_projection", parameter):
         return "embeddings"
-    if ".encoder_attn" in parameter:
+    if re.search(r"\.encoder_attn|^decoder\.block\.\d+\.layer\.1\.", parameter):  # or T5's
         return "cross-attention"
-    return "encoder" if parameter.startswith("model.encoder.") else "decoder"
+    return "encoder" if "encoder." in parameter else "decoder"

@@ -1,4 +1,4 @@
-"""Loading translation models of the Marian, NLLB and fairseq kinds, and where those differ."""
+"""Loading encoder-decoders, and where Marian, FSMT, M2M100 (with NLLB) and mBART differ."""
 
 import math
 from typing import Any
@@ -10,13 +10,15 @@ from llmmt.models.folders import ModelFolder
 from llmmt.models.loading import load_whole
 
 
-def load_seq2seq(folder: ModelFolder, dtype: torch.dtype, device: torch.device) -> Any:
-    config = AutoConfig.from_pretrained(folder.path, trust_remote_code=False)
+def load_seq2seq(
+    folder: ModelFolder, dtype: torch.dtype, device: torch.device, **overrides: Any
+) -> Any:
+    config = AutoConfig.from_pretrained(folder.path, trust_remote_code=False, **overrides)
     return load_whole(AutoModelForSeq2SeqLM, folder, config, dtype).to(device)
 
 
 def normalises_first(model: Any) -> bool:
-    return model.config.model_type == "m2m_100"
+    return model.config.model_type in ("m2m_100", "mbart")
 
 
 def embedding_scale(model: Any) -> float:
@@ -28,13 +30,15 @@ def position_table(model: Any) -> torch.Tensor:
     config, positions = model.config, model.model.decoder.embed_positions
     if config.model_type == "marian":
         return positions.weight
+    if config.model_type == "mbart":
+        return positions.weight[positions.offset :]
     first = config.pad_token_id + 1  # fairseq counts on from the padding id
     table = positions.get_embedding(first + config.max_position_embeddings, config.d_model, None)
     return table[first:].to(model.device, model.dtype)
 
 
 def output_layer(model: Any) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """Its weight and its bias."""
+    """The output layer's weight and bias."""
     if model.config.model_type == "fsmt":
         return model.model.decoder.output_projection.weight, None
     bias = getattr(model, "final_logits_bias", None)

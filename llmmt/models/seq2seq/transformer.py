@@ -1,7 +1,8 @@
 """The encoder-decoder: transformers' Marian model, and its loss on packed rows."""
 
 import math
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from transformers import GenerationConfig, MarianConfig, MarianMTModel
 
 from llmmt.models.head_loss import HeadLoss
 from llmmt.models.seq2seq.architecture import POSITIONS, Architecture
+from llmmt.models.seq2seq.loading import output_layer
 from llmmt.tokens.seq2seq.vocabulary import END, MASK, PAD, UNKNOWN
 
 
@@ -62,13 +64,18 @@ def _initialise(model: Any) -> None:
     nn.init.normal_(model.lm_head.weight, std=model.config.d_model**-0.5)
 
 
+def head_loss_of(weight: Tensor, bias: Tensor | None, smoothing: float) -> HeadLoss:
+    """Marian and mBART keep their output layer's bias apart from it, as a buffer."""
+    return HeadLoss(cast(nn.Linear, SimpleNamespace(weight=weight, bias=bias)), smoothing)
+
+
 class TranslationLoss(nn.Module):
     """It runs the model's blocks itself, since Marian's forward pass takes no positions."""
 
     def __init__(self, model: Any, smoothing: float) -> None:
         super().__init__()
         self.model = model
-        self.head_loss = HeadLoss(model.lm_head, smoothing)
+        self.head_loss = head_loss_of(*output_layer(model), smoothing)
 
     def forward(self, source: Tensor, target: Tensor, picks: Tensor, targets: Tensor) -> Tensor:
         """The summed loss of predicting `targets` from the flat places `picks` in `target`.

@@ -13,11 +13,13 @@ from llmmt.runtime.files import emptied
 from llmmt.runtime.iteration import batched
 from llmmt.runtime.progress import progress, say
 from llmmt.stages.data.held_out import FEWEST_TO_HOLD_OUT, hold_out
+from llmmt.stages.nmt.finetune import ModelVocabulary
 from llmmt.stages.nmt.vocabulary import learn_from_pairs
-from llmmt.tokens.seq2seq.datasets import StoredRows, TranslationDataset
+from llmmt.tokens.seq2seq.datasets import Framing, StoredRows, TranslationDataset
 from llmmt.tokens.seq2seq.vocabulary import JointVocabulary, write_frequencies
 from llmmt.tokens.sequences import BLOCK, Ints, Sequences
 
+Vocabulary = JointVocabulary | ModelVocabulary
 _SIDES = ("source", "target")
 
 
@@ -28,7 +30,7 @@ class _Written(NamedTuple):
 
 
 def prepare_pairs(
-    corpus: Corpus, dev: Corpus | None, vocabulary: Path | int, limit: int, folder: Path
+    corpus: Corpus, dev: Corpus | None, vocabulary: Vocabulary | int, limit: int, folder: Path
 ) -> dict[str, int]:
     """Write the splits and the vocabulary, and return counts. `vocabulary` may be a size."""
     emptied(folder)
@@ -44,13 +46,11 @@ def prepare_pairs(
 
     if next(training(), None) is None:
         raise LlmmtError(f"Every pair of {corpus} overlaps the dev set. Give another --dev.")
-    if isinstance(vocabulary, Path):
-        joint = JointVocabulary.open(vocabulary)
-    else:
-        joint = learn_from_pairs(training(), found.pairs, vocabulary)
-    train = _write(training(), found.pairs, joint, limit, folder / "train")
-    checked = _write(dev.pairs(), None, joint, limit, folder / "dev") if dev else None
-    joint.save(folder, corpus.langs)
+    if isinstance(vocabulary, int):
+        vocabulary = learn_from_pairs(training(), found.pairs, vocabulary)
+    train = _write(training(), found.pairs, vocabulary, limit, folder / "train")
+    checked = _write(dev.pairs(), None, vocabulary, limit, folder / "dev") if dev else None
+    vocabulary.save(folder, corpus.langs)
     write_frequencies(folder, train.counts)
     return {
         "pairs": train.pairs,
@@ -59,29 +59,29 @@ def prepare_pairs(
         "too_long": train.too_long,
         "dev_too_long": checked.too_long if checked else 0,
         "empty_side": found.empty,
-        "vocabulary": len(joint),
+        "vocabulary": len(vocabulary),
     }
 
 
-def open_pairs(split: Path, vocabulary: JointVocabulary) -> TranslationDataset:
-    return TranslationDataset(
-        *(StoredRows(Sequences.open(split / s, vocabulary.dtype)) for s in _SIDES)
-    )
+def open_pairs(split: Path, vocabulary: Vocabulary) -> TranslationDataset:
+    sources, targets = (StoredRows(Sequences.open(split / s, vocabulary.dtype)) for s in _SIDES)
+    framing = vocabulary.framing if isinstance(vocabulary, ModelVocabulary) else Framing()
+    return TranslationDataset(sources, targets, framing)
 
 
 def _write(
-    pairs: Iterable[Pair], total: int | None, vocabulary: JointVocabulary, limit: int, split: Path
+    pairs: Iterable[Pair], total: int | None, vocabulary: Vocabulary, limit: int, split: Path
 ) -> _Written:
     split.mkdir()
     counts, written, too_long = np.zeros(len(vocabulary), np.int64), 0, 0
     with progress(f"tokenizing {split.name}", total, "pairs") as bar:
         for block in batched(pairs, BLOCK):
-            sides = [vocabulary.encode(texts) for texts in zip(*block, strict=True)]
+            sides = vocabulary.encode_pairs(block)
             fitting = np.flatnonzero(np.maximum(sides[0].lengths, sides[1].lengths) <= limit)
             for name, side in zip(_SIDES, sides, strict=True):
                 kept = side.take(fitting, side.starts())
                 kept.append_to(split / name)
-                counts += vocabulary.count(kept)
+                counts += np.bincount(kept.ids, minlength=len(counts))
             written, too_long = written + len(fitting), too_long + len(block) - len(fitting)
             bar.update(len(block))
     if not written:

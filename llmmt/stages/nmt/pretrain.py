@@ -13,7 +13,7 @@ from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.settings import Role, stage
 from llmmt.stages.nmt.rows import DataSplit, Text, artificial_split, text_split, tokenize_texts
-from llmmt.stages.nmt.settings import TransformerSettings
+from llmmt.stages.nmt.settings import Defaults, TransformerSettings
 from llmmt.tokens.seq2seq.artificial import Floats, chances_of, id_chances
 from llmmt.tokens.seq2seq.datasets import AutoEncodingDataset, MassDataset, Rows, Seq2SeqDataset
 from llmmt.tokens.seq2seq.vocabulary import JointVocabulary, read_frequencies, write_frequencies
@@ -97,7 +97,8 @@ def nmt_pretrain(job: NmtPretrainJob) -> Manifest:
         from llmmt.stages.nmt.trainer import Seq2SeqTrainer, fresh_model
 
         shape, mean = job.architecture(), split.mean_length
-        settings = job.for_loop(shape, len(split.train), mean, job.objective == "mass", 0.1)
+        usual = Defaults.from_scratch(shape, job.objective == "mass", dropout=0.1)
+        settings = job.for_loop(usual, len(split.train), mean)
         Seq2SeqTrainer(
             dataset=_dataset(job, split, split.train),
             dev=_dataset(job, split, split.dev),

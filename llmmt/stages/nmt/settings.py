@@ -1,6 +1,6 @@
 """The settings that pretraining and training an encoder-decoder share. Defaults are Tamura's."""
 
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -11,6 +11,23 @@ from llmmt.train.settings import Fraction, ScheduleName, TrainSettings
 VocabularySize = Annotated[int, Field(ge=300)]
 VOCABULARY_SIZE = 8000
 _UPDATES = 100_000
+
+
+class Defaults(NamedTuple):
+    batch_tokens: int
+    learning_rate: float
+    warmup: int
+    dropout: float
+
+    @classmethod
+    def from_scratch(cls, shape: Architecture, mass: bool, dropout: float) -> Self:
+        if shape.width <= SIZES["tiny"].width:
+            return cls(2048, 2e-3, 400, 0.1)
+        return cls(32768, 5e-5 if mass else 5e-4, 4000, dropout)
+
+    @classmethod
+    def for_finetuning(cls, dropout: float) -> Self:
+        return cls(2048, 5e-5, 100, dropout)
 
 
 class TransformerSettings(TrainSettings, title="The Transformer"):
@@ -33,7 +50,8 @@ class TransformerSettings(TrainSettings, title="The Transformer"):
     label_smoothing: Fraction = 0.1
     """The share of the probability that training spreads over all tokens. Dev loss has none."""
     batch_tokens: PositiveInt | None = None
-    """Tokens in one update, on average and over all devices. Default: 32768; 2048 if tiny."""
+    """Tokens in one update, on average and over all devices. Default: 32768; 2048 if tiny or
+    fine-tuning."""
     batch_size: PositiveInt | None = None  # type: ignore[assignment]
     """Pairs or rows in one update, instead of --batch-tokens."""
     epochs: PositiveFloat | None = None  # type: ignore[assignment]
@@ -41,15 +59,16 @@ class TransformerSettings(TrainSettings, title="The Transformer"):
     max_steps: PositiveInt | None = None
     """The most updates, whatever --epochs says. With neither, 100000."""
     learning_rate: PositiveFloat | None = None  # type: ignore[assignment]
-    """The peak learning rate. Default: 5e-4; 5e-5 in and after MASS; 2e-3 if tiny."""
+    """The peak learning rate. Default: 5e-4; 5e-5 in and after MASS, and in fine-tuning; 2e-3 if
+    tiny."""
     warmup: NonNegativeFloat | None = None  # type: ignore[assignment]
-    """A share of all updates if below 1, or else their number. Default: 4000 (400 if tiny), but
-    at most a tenth of the updates."""
+    """A share of all updates if below 1, or else their number. Default: 4000 (400 if tiny, 100 in
+    fine-tuning), but at most a tenth of the updates."""
     schedule: ScheduleName = "inverse-sqrt"
     weight_decay: NonNegativeFloat = 0
     beta2: Fraction = 0.98
     dropout: Fraction | None = None
-    """Default: 0.1 in pretraining or if tiny, and otherwise 0.3."""
+    """Default: 0.1 in pretraining or if tiny, a fine-tuned model's own, and otherwise 0.3."""
     eval_every: PositiveInt | None = None
     """Updates between dev evaluations. By default an epoch, but from 20 to 2000 updates."""
 
@@ -70,21 +89,18 @@ class TransformerSettings(TrainSettings, title="The Transformer"):
             raise LlmmtError(f"A width of {shape.width} cannot be cut into {shape.heads} heads.")
         return shape
 
-    def for_loop(
-        self, shape: Architecture, examples: int, mean_length: float, mass: bool, dropout: float
-    ) -> TrainSettings:
-        """With a value for everything that was left open."""
-        tiny = shape.width <= SIZES["tiny"].width
-        tokens = self.batch_tokens or (2048 if tiny else 32768)
+    def for_loop(self, usual: Defaults, examples: int, mean_length: float) -> TrainSettings:
+        """The training loop's settings, with `usual` for whatever was left unset."""
+        tokens = self.batch_tokens or usual.batch_tokens
         batch_size = self.batch_size or max(1, round(tokens / mean_length))
         epoch = -(-examples // batch_size)
         updates = self.max_steps or (self.epochs * epoch if self.epochs else _UPDATES)
         defaults = {
             "batch_size": batch_size,
             "max_steps": None if self.epochs else _UPDATES,
-            "learning_rate": 2e-3 if tiny else 5e-5 if mass else 5e-4,
-            "warmup": min(400 if tiny else 4000, updates // 10),
-            "dropout": 0.1 if tiny else dropout,
+            "learning_rate": usual.learning_rate,
+            "warmup": min(usual.warmup, updates // 10),
+            "dropout": usual.dropout,
             "eval_every": min(max(epoch, 20), 2000),
         }
         given = self.model_dump(include=set(TrainSettings.model_fields), exclude_none=True)

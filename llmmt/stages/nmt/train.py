@@ -1,4 +1,4 @@
-"""`llmmt nmt train`: an encoder-decoder Transformer, from scratch or from a pretrained one."""
+"""`llmmt nmt train`: an encoder-decoder, from scratch, from a pretrained one, or fine-tuned."""
 
 from functools import partial
 from pathlib import Path
@@ -8,15 +8,16 @@ from pydantic import AfterValidator, BeforeValidator, PositiveInt, model_validat
 
 from llmmt.corpus.pairs import Corpus
 from llmmt.corpus.spec import CorpusFiles, CorpusInput
-from llmmt.models.folders import CONFIG, ModelFolder
+from llmmt.models.folders import CONFIG, ModelFolder, ModelName
 from llmmt.models.seq2seq.architecture import COMPONENTS, Architecture, Component
 from llmmt.runtime.distributed import ProcessGroup, process_group
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import MANIFEST, Manifest
 from llmmt.runtime.outputs import Draft, Output, OutputJob
 from llmmt.runtime.settings import split_commas, stage
-from llmmt.stages.nmt.pairs import open_pairs, prepare_pairs
-from llmmt.stages.nmt.settings import TransformerSettings
+from llmmt.stages.nmt.finetune import ModelVocabulary, load_for_training, own_dropout
+from llmmt.stages.nmt.pairs import Vocabulary, open_pairs, prepare_pairs
+from llmmt.stages.nmt.settings import Defaults, TransformerSettings
 from llmmt.tokens.seq2seq.vocabulary import FREQUENCIES, JointVocabulary, read_frequencies
 from llmmt.train.settings import TrainSettings
 
@@ -33,6 +34,8 @@ Components = Annotated[
 
 
 class NmtTrainSettings(TransformerSettings):
+    model: ModelName | None = None
+    """A trained encoder-decoder to fine-tune, such as OPUS-MT's. It keeps its size and tokens."""
     transfer: Components = COMPONENTS
     """The components to take from --pretrained, or none. The others start fresh."""
     freeze: Components = ()
@@ -46,6 +49,15 @@ class NmtTrainSettings(TransformerSettings):
     def _something_learns(self) -> Self:
         if self.freeze == COMPONENTS:
             raise ValueError("every component is frozen, so there is nothing to train")
+        return self
+
+    @model_validator(mode="after")
+    def _a_model_decides_its_size(self) -> Self:
+        names = ["size", *Architecture._fields, "vocabulary", "pretrained"]
+        if self.model and (given := [name for name in names if getattr(self, name, None)]):
+            raise ValueError(
+                f"a model to fine-tune keeps its size and tokens. Leave {given[0]} out"
+            )
         return self
 
     def require_shape(self, parents: Architecture, parent: str) -> None:
@@ -73,6 +85,8 @@ class NmtTrainJob(NmtTrainSettings, CorpusInput, OutputJob):
     def check(self) -> None:
         """A pretrained model decides the shape, and in a recipe it may not exist yet."""
         TrainSettings.check(self) if self.pretrained else super().check()
+        if self.model:
+            ModelVocabulary(ModelFolder(self.model), self.langs)
 
     def open_dev(self) -> Corpus | None:
         return self.open_other(self.dev, self.langs) if self.dev else None
@@ -81,6 +95,8 @@ class NmtTrainJob(NmtTrainSettings, CorpusInput, OutputJob):
         inputs = {"corpus": list(self.open_corpus().files)}
         if dev := self.open_dev():
             inputs["dev"] = list(dev.files)
+        if self.model:
+            inputs["model"] = ModelFolder(self.model).files
         if self.vocabulary:
             inputs["vocabulary"] = JointVocabulary.files(self.vocabulary)
         if self.pretrained:
@@ -93,19 +109,27 @@ class NmtTrainJob(NmtTrainSettings, CorpusInput, OutputJob):
 @stage(NmtTrainJob)
 def nmt_train(job: NmtTrainJob) -> Manifest:
     """Train a Transformer to translate in one direction. The best on the dev set is the result."""
+    job.check()
     corpus, dev, output = job.open_corpus(), job.open_dev(), job.output()
     shape = _architecture(job)
-    job.check()
     if finished := output.finished():
         return finished
     group = process_group()
     with group.writing(output) as draft:
-        vocabulary, folder = job.vocabulary or job.vocabulary_size, draft.work / "pairs"
+        vocabulary, folder = _given_vocabulary(job), draft.work / "pairs"
+        positions = ModelFolder(job.model).max_length if job.model else None
+        limit = min(job.max_length, positions - 2) if positions else job.max_length
         draft.manifest.results |= group.on_main(
-            lambda: prepare_pairs(corpus, dev, vocabulary, job.max_length, folder)
+            lambda: prepare_pairs(corpus, dev, vocabulary or job.vocabulary_size, limit, folder)
         )
-        _train(job, shape, folder, group, draft)
+        _train(job, shape, vocabulary or JointVocabulary.open(folder), folder, group, draft)
     return draft.manifest
+
+
+def _given_vocabulary(job: NmtTrainJob) -> Vocabulary | None:
+    if job.model:
+        return ModelVocabulary(ModelFolder(job.model), job.langs)
+    return JointVocabulary.open(job.vocabulary) if job.vocabulary else None
 
 
 def _pretraining(folder: Path) -> Manifest:
@@ -123,8 +147,20 @@ def _architecture(job: NmtTrainJob) -> Architecture:
     return parents
 
 
+def _defaults(job: NmtTrainJob, shape: Architecture) -> Defaults:
+    if job.model:
+        return Defaults.for_finetuning(own_dropout(ModelFolder(job.model)))
+    mass = job.pretrained and _pretraining(job.pretrained).settings["objective"] == "mass"
+    return Defaults.from_scratch(shape, bool(mass), dropout=0.3)
+
+
 def _train(
-    job: NmtTrainJob, shape: Architecture, folder: Path, group: ProcessGroup, draft: Draft
+    job: NmtTrainJob,
+    shape: Architecture,
+    vocabulary: Vocabulary,
+    folder: Path,
+    group: ProcessGroup,
+    draft: Draft,
 ) -> None:
     import torch
 
@@ -133,12 +169,13 @@ def _train(
     from llmmt.stages.nmt.trainer import Seq2SeqTrainer, fresh_model
     from llmmt.train.task import Selection
 
-    vocabulary = JointVocabulary.open(folder)
     pairs = open_pairs(folder / "train", vocabulary)
     sources, targets = pairs.sources.lengths + 1, pairs.targets.lengths + 1
-    mass = job.pretrained and _pretraining(job.pretrained).settings["objective"] == "mass"
-    settings = job.for_loop(shape, len(pairs), float(targets.mean()), bool(mass), 0.3)
-    model = fresh_model(shape, len(vocabulary), settings)
+    settings = job.for_loop(_defaults(job, shape), len(pairs), float(targets.mean()))
+    if job.model:
+        model = load_for_training(ModelFolder(job.model), settings.dropout or 0.0)
+    else:
+        model = fresh_model(shape, len(vocabulary), settings)
     if job.pretrained:
         parent = load_seq2seq(ModelFolder(str(job.pretrained)), torch.float32, model.device)
         counts = read_frequencies(job.pretrained), read_frequencies(folder)

@@ -1,6 +1,6 @@
-"""What an encoder-decoder is taught: translation, auto-encoding or MASS."""
+"""An encoder-decoder's training datasets: translation, auto-encoding and MASS."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -52,23 +52,33 @@ def places_within(lengths: Ints) -> Ints:
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
-def _whole(sources: Sequences, targets: Sequences) -> Seq2SeqExamples:
-    zeros = np.zeros(len(sources.lengths), np.int64)
-    sources, targets = (side.each_followed_by([END]) for side in (sources, targets))
-    return Seq2SeqExamples(sources, targets, zeros + END, zeros)
+class Framing(NamedTuple):
+    """The special tokens that a model expects around its sentences."""
+
+    source_ending: tuple[int, ...] = (END,)
+    start: int = END
+    end: int = END
+
+    def examples(self, sources: Sequences, targets: Sequences) -> Seq2SeqExamples:
+        zeros = np.zeros(len(sources.lengths), np.int64)
+        sources = sources.each_followed_by(list(self.source_ending))
+        return Seq2SeqExamples(
+            sources, targets.each_followed_by([self.end]), zeros + self.start, zeros
+        )
 
 
 @dataclass(frozen=True)
 class TranslationDataset:
     sources: StoredRows
     targets: StoredRows
+    framing: Framing = field(default_factory=Framing)
 
     def __len__(self) -> int:
         return len(self.sources)
 
     def examples(self, indices: Ints) -> Seq2SeqExamples:
         indices = indices % len(self)
-        return _whole(self.sources.take(indices), self.targets.take(indices))
+        return self.framing.examples(self.sources.take(indices), self.targets.take(indices))
 
 
 @dataclass(frozen=True)
@@ -80,7 +90,7 @@ class AutoEncodingDataset:
 
     def examples(self, indices: Ints) -> Seq2SeqExamples:
         rows = self.rows.take(indices % len(self))
-        return _whole(rows, rows)
+        return Framing().examples(rows, rows)
 
 
 @dataclass(frozen=True)

@@ -15,17 +15,19 @@ _LANGUAGE_TOKEN = re.compile(">>[A-Za-z].*<<")
 
 
 class Tags(NamedTuple):
-    """The language tokens of a multilingual model."""
+    """The special tokens around a sentence, which tell a multilingual model the direction."""
 
     source: list[int]
     """They open the source."""
     target: list[int]
     """The output is made to open with them."""
+    ending: list[int]
+    """They close the source."""
+    start: int | None = None
+    """The decoder's first input, if it depends on the direction."""
 
 
 class Seq2SeqTokenizer(Protocol):
-    source_tokens: list[str]
-    target_tokens: list[str]
     end_id: int
     directions: list[str]
     """The one that it translates, or none for a multilingual model."""
@@ -36,10 +38,12 @@ class Seq2SeqTokenizer(Protocol):
     def encode(self, sources: Sequence[str]) -> list[list[int]]:
         """Without special tokens."""
 
+    def encode_targets(self, targets: Sequence[str]) -> list[list[int]]: ...
+
     def decode(self, ids: Sequence[int]) -> str: ...
 
 
-def _choose_code(wanted: str, codes: list[str], model: str) -> str:
+def choose_code(wanted: str, codes: list[str], model: str) -> str:
     """The model's own code for a language."""
     found = [codes[index] for index in best_matches(wanted, codes)]
     # OPUS-MT may have both `zho` and `cmn_Hans`: take the one that says most.
@@ -83,10 +87,13 @@ class MarianPieces:
             json.loads((folder / n).read_bytes()) for n in ("vocab.json", target_table)
         )
         self.source_tokens, self.target_tokens = (sorted(t, key=t.get) for t in (ids, target_ids))
-        self.end_id, self._unknown = ids["</s>"], ids["<unk>"]
+        self.end_id = ids["</s>"]
         self._codes = {t[2:-2]: ids[t] for t in ids if _LANGUAGE_TOKEN.fullmatch(t)}
         specials = {"</s>", "<s>", "<pad>", "<mask>"}
-        self._text_ids = {token: id_ for token, id_ in ids.items() if token not in specials}
+        self._source_ids, self._target_ids = (
+            {token: id_ for token, id_ in table.items() if token not in specials}
+            for table in (ids, target_ids)
+        )
         self._silent = {target_ids[token] for token in specials & target_ids.keys()}
 
     def tags(self, langs: Langs) -> Tags:
@@ -100,17 +107,25 @@ class MarianPieces:
                 "Use a model that was trained for that direction."
             )
         if not self._codes:
-            return Tags([], [])
-        return Tags([self._codes[_choose_code(langs.target, list(self._codes), self._name)]], [])
+            return Tags([], [], [self.end_id])
+        code = choose_code(langs.target, list(self._codes), self._name)
+        return Tags([self._codes[code]], [], [self.end_id])
 
     def encode(self, sources: Sequence[str]) -> list[list[int]]:
-        rows = self._source.encode(list(sources), out_type=str)
-        return [[self._text_ids.get(piece, self._unknown) for piece in row] for row in rows]
+        return _looked_up(self._source.encode(list(sources), out_type=str), self._source_ids)
+
+    def encode_targets(self, targets: Sequence[str]) -> list[list[int]]:
+        return _looked_up(self._target.encode(list(targets), out_type=str), self._target_ids)
 
     def decode(self, ids: Sequence[int]) -> str:
         pieces = [self.target_tokens[id_] for id_ in ids if id_ not in self._silent]
         # A shared table holds pieces that the target's model lacks and leaves as they are.
         return self._target.decode_pieces(pieces).replace("▁", " ") if pieces else ""
+
+
+def _looked_up(rows: list[list[str]], ids: dict[str, int]) -> list[list[int]]:
+    unknown = ids["<unk>"]
+    return [[ids.get(piece, unknown) for piece in row] for row in rows]
 
 
 class NllbPieces:
@@ -131,11 +146,14 @@ class NllbPieces:
 
     def tags(self, langs: Langs) -> Tags:
         codes = list(self._codes)
-        return Tags(*([self._codes[_choose_code(code, codes, self._name)]] for code in langs))
+        source, target = (self._codes[choose_code(code, codes, self._name)] for code in langs)
+        return Tags([source], [target], [self.end_id])
 
     def encode(self, sources: Sequence[str]) -> list[list[int]]:
         rows = self._backend.encode_batch_fast(list(sources), add_special_tokens=False)
         return [row.ids for row in rows]
+
+    encode_targets = encode
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._backend.decode(list(ids), skip_special_tokens=True)

@@ -81,6 +81,9 @@ class JointVocabulary:
     def encode(self, texts: Sequence[str]) -> Sequences:
         return Sequences.of(self._pieces.encode(list(texts)), self.dtype)
 
+    def encode_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[Sequences]:
+        return [self.encode(side) for side in zip(*pairs, strict=True)]
+
     def count(self, sequences: Sequences) -> Ints:
         return np.bincount(sequences.ids, minlength=len(self))
 
