@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from pydantic import RootModel
+
 from llmmt.runtime.settings import Role, Settings
 
 _REQUIRED, _GENERAL = "Required", "General"
@@ -31,6 +33,8 @@ def add_options(parser: argparse.ArgumentParser, job_type: type[Settings]) -> No
             options["action"] = argparse.BooleanOptionalAction
         elif several:
             options |= {"nargs": "+", "action": "extend"}
+        elif any(isinstance(kind, type) and issubclass(kind, RootModel) for kind in kinds):
+            options["nargs"] = "+"  # a suite, which may be a test set's aligned files
         if all(get_origin(kind) is Literal for kind in kinds):
             options["metavar"] = "|".join(str(word) for kind in kinds for word in get_args(kind))
         flag = f"--{name.replace('_', '-')}"

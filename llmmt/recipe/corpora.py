@@ -38,6 +38,8 @@ class Corpora:
     tests: list[Item]
     used: list[Item] = field(default_factory=list)
     """The corpora from outside that this system has asked for."""
+    devs: list[Item] = field(default_factory=list)
+    """Those of them that are dev sets."""
 
     def items(self, role: str) -> list[Item]:
         """With their languages filled in, and their paths from the root."""
@@ -48,6 +50,7 @@ class Corpora:
             placed = item if item.is_kept else item.beside(self.root)
             found.append(placed.model_copy(update={"langs": item.langs or self.langs}))
         self.used += [item for item in found if not item.is_kept]
+        self.devs += found if role in ("dev", "sft_dev") else []
         return found
 
     @cached_property

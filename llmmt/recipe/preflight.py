@@ -1,5 +1,6 @@
 """Everything that can be found wrong with a run before its first long step."""
 
+from llmmt.corpus.pairs import Corpus
 from llmmt.corpus.sets.catalogue import SetUnavailable
 from llmmt.models.folders import ModelFolder
 from llmmt.recipe.corpora import langs_of
@@ -11,6 +12,8 @@ from llmmt.runtime.files import require_file
 from llmmt.runtime.hub import fetch
 from llmmt.runtime.manifest import Manifest, manifest_of
 from llmmt.runtime.outputs import setting_changes
+from llmmt.runtime.progress import say
+from llmmt.stages.data.held_out import describe_overlap
 from llmmt.stages.data.pack import PackJob
 from llmmt.stages.llm.plan import plan
 from llmmt.stages.llm.pretrain import PretrainJob
@@ -44,7 +47,22 @@ def check_before_running(recipe: Recipe, graph: Graph) -> None:
     graph.evaluation.check()
     for item in graph.tests + graph.data:
         _check_corpus(item, is_test=item in graph.tests)
+    _warn_of_dev_overlap(graph)
     _check_models(recipe, to_do, made)
+
+
+def _warn_of_dev_overlap(graph: Graph) -> None:
+    def opened(items: list[Item]) -> dict[str, Corpus]:
+        """A text that serves both directions counts once."""
+        at_hand = [x for x in items if x.availability(langs_of(x)).state != "apply"]
+        corpora = [(x, x.open(langs_of(x))) for x in at_hand]
+        distinct = {frozenset(corpus.files): (x, corpus) for x, corpus in reversed(corpora)}
+        return {f"{x} ({x.langs})": corpus for x, corpus in distinct.values()}
+
+    tests = opened(graph.tests)
+    for name, dev in opened(graph.devs).items():
+        for warning in describe_overlap(dev, f"the dev set {name}", tests):
+            say(f"run: {warning}")
 
 
 def _check_corpus(item: Item, is_test: bool) -> None:

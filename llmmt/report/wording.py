@@ -82,9 +82,8 @@ def signatures(evaluation: Evaluation) -> list[str]:
 
 def check_rows(evaluation: Evaluation) -> list[list[str]]:
     """A header, then each system's faults in each direction, summed over its sets and runs."""
-    rows = [
-        ["system", "direction", "lines", *(x.replace("_", " ") for x in FAULTS), "length ratio"]
-    ]
+    faults = [fault.replace("_", " ") for fault in FAULTS]
+    rows = [["system", "direction", "lines", *faults, "extra lines", "length ratio"]]
     for langs in evaluation.directions:
         for system in evaluation.systems:
             checks = [
@@ -95,7 +94,10 @@ def check_rows(evaluation: Evaluation) -> list[list[str]]:
             if lines := sum(x.lines for x in checks):
                 counts = [sum(getattr(x, fault) for x in checks) for fault in FAULTS]
                 ratio = sum(x.length_ratio * x.lines for x in checks) / lines
-                rows.append([system, langs, *(f"{n:,}" for n in [lines, *counts]), f"{ratio:.2f}"])
+                extra = [x.extra_lines for x in checks]  # unknown for outputs made elsewhere
+                cells = [f"{n:,}" for n in [lines, *counts]]
+                cells.append(ABSENT if None in extra else f"{sum(filter(None, extra)):,}")
+                rows.append([system, langs, *cells, f"{ratio:.2f}"])
     return rows
 
 

@@ -8,6 +8,7 @@ import pytest
 import llmmt
 from llmmt.corpus.pairs import write_pairs
 from llmmt.recipe.graph import build_graph
+from llmmt.recipe.preflight import check_before_running
 from llmmt.recipe.reading import read_recipe, shipped_recipes
 
 RECIPE = """
@@ -280,3 +281,15 @@ def test_finish_runs_any_stage_on_a_systems_model(run, tmp_path):
     outcome = run("systems={mono: null, merged: {finish: {export: {}}}}", "pretrain=null")
     assert (tmp_path / "out/export/merged/model.safetensors").exists()
     assert {x.difference for x in outcome.results if x.system == "merged"} == {0}
+
+
+def test_a_dev_set_that_overlaps_a_test_set_is_reported(run, tmp_path, capsys):
+    recipe = read_recipe("recipe.yaml", [])
+    check_before_running(recipe, build_graph(recipe, tmp_path, tmp_path / "out", overwrite=False))
+    assert capsys.readouterr().err.count("2 of the 5 pairs of") == 1
+
+
+def test_a_set_of_many_language_pairs_is_tested_in_the_recipes_own(run, tmp_path):
+    recipe = read_recipe("recipe.yaml", ["tests.toy=wmt23", "tests.new=wmt24"])
+    graph = build_graph(recipe, tmp_path, tmp_path / "out", overwrite=False)
+    assert [str(x.langs) for x in graph.evaluation.suite.entries()] == ["en-ja", "ja-en", "en-ja"]
