@@ -44,7 +44,8 @@ def save_encoder(folder: Path, texts: Iterable[str], shape: Mapping[str, Any] = 
 
 def save_comet(folder: Path, encoder: Path) -> Path:
     """A COMET regression model in Unbabel's format: the XLM-RoBERTa `encoder` under a new head."""
-    model = transformers.AutoModel.from_pretrained(encoder, add_pooling_layer=False)
+    model = transformers.AutoModel.from_pretrained(encoder)
+    model.pooler = None
     torch.manual_seed(0)
     state, layers = model.state_dict(prefix="encoder.model."), model.config.num_hidden_layers + 1
     for layer in range(layers):

@@ -1,0 +1,216 @@
+"""Losses and gradients through the real stages, against plain fp32 PyTorch."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+import torch
+from peft import PeftModel
+from tokenizers import Tokenizer
+from transformers import MarianMTModel
+
+import llmmt
+from llmmt.corpus.pairs import Pair, write_pairs
+from llmmt.runtime.launch import free_port
+from llmmt.tokens.seq2seq.vocabulary import END, JointVocabulary
+from llmmt.train.log import Log
+from tests.helpers import ROOT
+from tests.train.launching import options
+from tests.train.reference import flat, load, padded_loss, relative_error, row_examples
+
+# With this epsilon AdamW's first step is plain gradient descent. The step is so long that
+# weights saved in bf16 still show the gradient.
+STEP = 1e4
+REVEAL = {"epsilon": 1e9, "learning_rate": 1e9 * STEP, "weight_decay": 0, "clip": 0, "max_steps": 1}
+# A parameter's relative error. A lost mask, term or scale gives 0.5 or more.
+TOLERANCES = {"fp32": 1e-3, "bf16": 0.06, "fp8": 0.25}
+
+
+@pytest.fixture(scope="module")
+def neox(causal_lm):
+    return causal_lm("neox")
+
+
+@pytest.fixture(scope="module")
+def llama(causal_lm):
+    return causal_lm("llama")
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory, neox, pairs):
+    """Nine rows, the last of them short: too few for any to be held out."""
+    folder = tmp_path_factory.mktemp("rows")
+    write_pairs(folder / "pairs.tsv", pairs[:64])
+    settings = {"langs": "en-ja", "tokenizer": neox, "length": 128}
+    assert llmmt.pack(folder / "pairs.tsv", out=folder / "rows", **settings).results["rows"] == 9
+    return folder / "rows"
+
+
+@pytest.fixture
+def job(neox, rows, tmp_path):
+    """Every row in each update, in three passes."""
+    settings = {"model": neox, "data": rows, "out": tmp_path / "out", "precision": "bf16"}
+    return settings | {"batch_size": 9, "micro_batch": 3}
+
+
+@pytest.fixture
+def fp8(device):
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 9):
+        pytest.skip("this card has no FP8")
+    if not find_spec("torchao"):
+        pytest.skip("torchao is not installed")
+
+
+def check_update(before, after, loss, out, precision):
+    """The run in `out` took `before` to `after`. `loss` is the plain one, of `before`."""
+    results = json.loads((out / "manifest.json").read_text())["results"]
+    loss.backward()
+    trained = {name: p for name, p in before.named_parameters() if p.grad is not None}
+    # Some gradients are zero but for rounding, such as that of a key's bias.
+    floor = 0.01 * torch.stack([p.grad.norm() for p in trained.values()]).mean()
+    errors = {
+        name: float(((p - after.get_parameter(name)) / STEP - p.grad).norm().detach())
+        / float(max(p.grad.norm(), floor))
+        for name, p in trained.items()
+    }
+    print("largest error:", max(errors.values()))
+    assert results["train_loss"] == pytest.approx(loss.item(), rel=TOLERANCES[precision] / 50)
+    assert {name: x for name, x in errors.items() if not x < TOLERANCES[precision]} == {}
+
+
+def check_pretraining(job, precision):
+    before = load(job["model"])
+    loss = padded_loss(before, row_examples(job["data"]))
+    check_update(before, load(job["out"]), loss, job["out"], precision)
+
+
+@pytest.mark.parametrize(
+    ("model", "changes"),
+    [
+        ("neox", {}),
+        ("neox", {"recompute": 1}),
+        ("neox", {"compile": False}),
+        ("llama", {}),
+        ("llama", {"precision": "fp32"}),
+    ],
+    ids=["neox", "checkpointing", "eager", "llama", "fp32"],
+)
+def test_pretraining_gradients(job, model, changes, request):
+    job |= {"model": request.getfixturevalue(model)} | changes
+    llmmt.pretrain(**job | REVEAL)
+    check_pretraining(job, job["precision"])
+
+
+def test_fp8_gradients(job, fp8):
+    llmmt.pretrain(**job | REVEAL, fp8=True)
+    check_pretraining(job, "fp8")
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp8"])
+def test_losses_follow_plain_adamw(job, precision, request):
+    """Several updates, so that stale weights, scales or gradients show."""
+    if precision == "fp8":
+        request.getfixturevalue("fp8")
+    job |= {"max_steps": 8, "eval_every": 1, "learning_rate": 1e-3, "schedule": "wsd", "warmup": 0}
+    curve = llmmt.pretrain(**job, weight_decay=0, fp8=precision == "fp8").results["details"][
+        "curve"
+    ]
+    model, examples, expected = load(job["model"]), row_examples(job["data"]), []
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3, (0.9, 0.95), weight_decay=0)
+    for _ in range(8):
+        loss = padded_loss(model, examples)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        expected.append(loss.item())
+    assert expected[0] - expected[-1] > 1
+    found = [point["train_loss"] for point in curve]
+    print("largest error:", max(abs(a - b) for a, b in zip(found, expected, strict=True)))
+    assert found == pytest.approx(expected, abs=TOLERANCES[precision] / 4)
+
+
+@pytest.mark.parametrize(("model", "method"), [("llama", "full"), ("neox", "lora")])
+def test_packed_sft_gradients(model, method, pairs, tmp_path, request):
+    model, out = request.getfixturevalue(model), tmp_path / "out"
+    uneven = [Pair(source, target * (1 + n % 7)) for n, (source, target) in enumerate(pairs[:21])]
+    write_pairs(tmp_path / "pairs.tsv", uneven)
+    job = {"model": model, "langs": "en-ja", "directions": "en-ja", "method": method, "out": out}
+    job |= {"micro_batch": 11, "lora_dropout": 0, "precision": "bf16"}
+    llmmt.sft(tmp_path / "pairs.tsv", **job | REVEAL)
+
+    def trained():
+        if method == "full":
+            return load(out)
+        return PeftModel.from_pretrained(load(model), out, is_trainable=True, torch_device="cpu")
+
+    before = load(model) if method == "full" else trained()
+    for name, parameter in before.named_parameters():
+        if "lora_B" in name:  # it began at zero, which left lora_A with no gradient
+            parameter.data.zero_()
+    encode = Tokenizer.from_file(str(model / "tokenizer.json")).encode
+    prompt = "Translate this from English to Japanese:\nEnglish: {}\nJapanese:"
+    examples = [([0, *encode(prompt.format(s)).ids], [*encode(t).ids, 1]) for s, t in uneven]
+    check_update(before, trained(), padded_loss(before, examples), out, "bf16")
+
+
+def test_the_transformers_gradients(pairs, tmp_path):
+    write_pairs(tmp_path / "pairs.tsv", pairs[:60])
+    write_pairs(tmp_path / "dev.tsv", pairs[60:62])
+    job = {"langs": "en-ja", "dev": tmp_path / "dev.tsv", "size": "tiny", "vocabulary_size": 500}
+    job |= {"batch_size": 60, "micro_batch": 20, "dropout": 0, "precision": "bf16"} | REVEAL
+    still = {"learning_rate": 1e-30, "compile": False}
+    llmmt.nmt_train(tmp_path / "pairs.tsv", out=tmp_path / "first", **job | still)
+    llmmt.nmt_train(tmp_path / "pairs.tsv", out=tmp_path / "out", **job)
+    before, after = (
+        MarianMTModel.from_pretrained(tmp_path / name, dtype=torch.float32)
+        for name in ("first", "out")
+    )
+    vocabulary, logits, targets = JointVocabulary.open(tmp_path / "out"), [], []
+    for pair in pairs[:60]:
+        source, target = ([*vocabulary.encode([side]).ids.tolist(), END] for side in pair)
+        logits.append(before(torch.tensor([source]), labels=torch.tensor([target])).logits[0])
+        targets += target
+    for name, parameter in before.named_parameters():
+        parameter.requires_grad_("embed_positions" not in name)
+    loss = torch.nn.functional.cross_entropy(
+        torch.cat(logits), torch.tensor(targets), label_smoothing=0.1
+    )
+    check_update(before, after, loss, tmp_path / "out", "bf16")
+
+
+def test_a_resumed_run_with_dropout_ends_as_an_unbroken_one(job, tmp_path, monkeypatch):
+    """Not bit for bit: a GPU's attention kernels add in no fixed order."""
+    job |= {"max_steps": 6, "batch_size": 6, "learning_rate": 1e-3, "dropout": 0.1, "recompute": 1}
+    llmmt.pretrain(**job | {"out": tmp_path / "unbroken"})
+    steps, update = [], Log.update
+
+    def stop_once(log, step, *rest):
+        steps.append(step)
+        if step == 2:
+            os.kill(os.getpid(), signal.SIGTERM)
+        update(log, step, *rest)
+
+    monkeypatch.setattr(Log, "update", stop_once)
+    with pytest.raises(llmmt.LlmmtError, match="Stopped as asked"):
+        llmmt.pretrain(**job)
+    llmmt.pretrain(**job)
+    assert steps == [1, 2, 3, 4, 5, 6]
+    start, resumed, unbroken = map(load, (job["model"], job["out"], tmp_path / "unbroken"))
+    assert relative_error(flat(resumed) - flat(start), flat(unbroken) - flat(start)) < 0.05
+
+
+@pytest.mark.parametrize("zero", ["zero2", "zero3", "zero2-offload"])
+def test_zero_gradients_under_the_launcher(job, device, zero):
+    ranks = min(2, torch.cuda.device_count()) if device.type == "cuda" else 2
+    cards = (os.environ.get("CUDA_VISIBLE_DEVICES") or "0,1").split(",")[:ranks]
+    chosen = ["--include", f"localhost:{','.join(cards)}"]
+    words = [sys.executable, "-m", "deepspeed.launcher.runner", "--master_port", free_port()]
+    words += chosen if device.type == "cuda" else ["--num_accelerators", ranks]
+    words += ["--master_addr", "127.0.0.1", ROOT / "launch/pretrain.py", "--deepspeed", zero]
+    subprocess.run([*map(str, words), *options(job | REVEAL)], check=True, timeout=400)
+    check_pretraining(job, "bf16")
