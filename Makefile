@@ -1,10 +1,12 @@
 PYTHON ?= python3
 # The release that the tests run on. For another build: make demo TORCH=torch==2.14.1
 TORCH ?= torch==2.13.0
+# The oldest releases that pyproject.toml allows.
+OLDEST := torch==2.11.0 transformers==5.17.0
 BIN := .venv/bin
 export DS_BUILD_OPS := 0
 
-.PHONY: install demo test comet
+.PHONY: install demo test test-oldest gpu stubs comet
 
 install: .venv/.installed
 
@@ -17,6 +19,20 @@ test: .venv/.dev .venv/.fp8 comet
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+	$(MAKE) test-oldest
+
+# A quick part of the suite: training, decoding and the encoders against their plain references.
+test-oldest: .venv-oldest/.installed
+	.venv-oldest/bin/pytest --on-cpu tests/gpu tests/doctor/test_trials.py -k 'not launcher'
+
+# Installs nothing. As in: make gpu PARTS="headline tests" PYTHON=python3 OPTIONS="--data DATA"
+gpu: GPU_PYTHON = $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python))
+gpu:
+	$(or $(GPU_PYTHON),$(PYTHON)) benchmarks/gpu.py $(PARTS) $(OPTIONS)
+
+# The type stub of the public functions, from the stages' settings.
+stubs: .venv/.installed
+	$(BIN)/python -m llmmt.cli.stubs
 
 # The real unbabel-comet, which cannot share an environment with transformers 5.
 comet: .venv-comet/.installed
@@ -34,6 +50,11 @@ comet: .venv-comet/.installed
 # Set apart, because transformers imports torchao at every start if it can.
 .venv/.fp8: .venv/.installed
 	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/fp8 'torchao>=0.17,<1'
+	touch $@
+
+.venv-oldest/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet $(OLDEST) hypothesis pytest --editable .
 	touch $@
 
 .venv-comet/.installed:

@@ -1,34 +1,30 @@
 """`llmmt filter` beside sentence-transformers' `encode`, at LEALLA-large's shape.
 
     python benchmarks/filter.py --data DATA
-    python benchmarks/filter.py --data DATA --pairs 150000 --batch-sizes 256 1024 4096
+    python benchmarks/filter.py --pairs 100000 --batch-sizes 512 2048            on a GPU
 
-The weights are random, under LaBSE's vocabulary, which is LEALLA's. The pairs are real. The peer
-is set up to compute the same pooler output, in fp16 on a GPU, and only encodes: llmmt's whole
-command also checks, cleans and writes the corpus.
+The weights are random, and the vocabulary is learnt from the text. The peer is set up to compute
+the same pooler output, in fp16 on a GPU, and only encodes: llmmt's whole command also reads,
+checks and writes the corpus. Its cleaning rules are off, so both sides encode every pair.
 """
 
 import argparse
 import json
 import os
 import random
-import shutil
 import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
 import numpy as np
-import torch
-from tabulate import tabulate
-from timing import timed
-from transformers import BertConfig, BertModel
+from shapes import LEALLA_LARGE, save_padding_encoder
+from texts import add_data_option, pretraining_pairs, sides
+from timing import note, show, timed
 
-from llmmt.corpus.lines import read_lines
 from llmmt.corpus.pairs import Pair, write_pairs
 from llmmt.metrics.similarity import Similarity
 from llmmt.models.encoders.folder import EncoderFolder
-from llmmt.runtime.hub import fetch
 
 JPARACRAWL_PAIRS = 21_800_000
 SENTENCE_TRANSFORMERS = """
@@ -50,30 +46,20 @@ print(json.dumps([time.perf_counter() - start, cosines]))
 """
 
 
-def save_lealla_shape(folder: Path) -> None:
-    shape = {"hidden_size": 256, "num_hidden_layers": 24, "num_attention_heads": 8}
-    torch.manual_seed(0)
-    BertModel(BertConfig(vocab_size=501_153, intermediate_size=1024, **shape)).save_pretrained(
-        folder
-    )
-    names = ["tokenizer.json", "tokenizer_config.json"]
-    labse = fetch("sentence-transformers/LaBSE", names)
-    for name in names:
-        shutil.copyfile(labse / name, folder / name)
-
-
 def compare(model: Path, pairs: list[Pair], batch_sizes: list[int], work: Path) -> None:
     corpus = Path(mkdtemp(dir=work)) / "corpus.tsv"
     write_pairs(corpus, pairs)
     command = [sys.executable, "-m", "llmmt", "filter", corpus, "--langs", "en-ja", "--max", "2"]
-    whole, _ = timed([*command, "--encoder", model, "--out", corpus.with_name("kept.tsv")], work)
+    command += ["--rules", "none", "--encoder", model, "--out", corpus.with_name("kept.tsv")]
+    whole, _ = timed(command, work)
     os.environ["LLMMT_CACHE"] = mkdtemp(dir=work)
     similarity = Similarity(EncoderFolder(str(model)), "auto")
     similarity.cosines(pairs[:1])  # loads the model
     start = time.perf_counter()
     ours = similarity.cosines(pairs)
-    results = {"llmmt": (whole, time.perf_counter() - start, ours)}
+    results = {"**llmmt**": (whole, time.perf_counter() - start, ours)}
     for size in batch_sizes:
+        note(str({name: seconds[:2] for name, seconds in results.items()}))
         peer = [sys.executable, "-c", SENTENCE_TRANSFORMERS, model, corpus, str(size)]
         whole, printed = timed(peer, work)
         results[f"sentence-transformers, batch {size}"] = (whole, *json.loads(printed))
@@ -87,24 +73,23 @@ def compare(model: Path, pairs: list[Pair], batch_sizes: list[int], work: Path) 
         ]
         for name, (whole, s, x) in results.items()
     ]
-    titles = [f"{len(pairs):,} pairs", "command, s", "pairs/s", "JParaCrawl, h", "largest gap"]
-    print(tabulate(rows, titles, floatfmt=".4g"), end="\n\n")
+    titles = [f"Filtering {len(pairs):,} pairs", "Command, s", "Pairs/s", "JParaCrawl, h"]
+    show(rows, [*titles, "Largest gap"], ".5g")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--data", type=Path, required=True)
+    add_data_option(parser)
     parser.add_argument("--pairs", type=int, nargs="+", default=[10, 600])
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[8, 16, 32])
     options = parser.parse_args()
-    lines = read_lines(options.data / "kyoto-wiki/train.tsv.xz")
-    pairs = [Pair(*line.split("\t")[1:]) for line in lines]
+    pairs = pretraining_pairs(options.data, None if options.data else max(30_000, *options.pairs))
     random.Random(0).shuffle(pairs)
     with TemporaryDirectory() as name:
         work = Path(name)
-        save_lealla_shape(work / "model")
+        save_padding_encoder(work / "model", sides(pairs[:30_000]), LEALLA_LARGE)
         for count in options.pairs:
             compare(work / "model", pairs[:count], options.batch_sizes, work)
 

@@ -1,8 +1,7 @@
 """The encoder-decoder: training beside Sockeye, decoding beside CTranslate2 and `generate`.
 
     python benchmarks/nmt.py --data DATA --sockeye PEER_ENVIRONMENT/bin/python
-    python benchmarks/nmt.py --data DATA --sockeye ... --size base --pairs 30000 --epochs 20 \\
-        --batch-tokens 32768 --sentences 3003                                       # on a GPU
+    python benchmarks/nmt.py --size base --pairs 30000 --epochs 10 --batch-tokens 32768   on a GPU
 
 Training: both take the same pairs, pieces, model shape, dropout and tokens an update. Sockeye's
 text is cut into pieces beforehand, off its clock, and it is run at two bucket widths.
@@ -18,6 +17,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,7 +25,8 @@ from typing import Any
 
 import torch
 from sentencepiece import SentencePieceProcessor
-from tabulate import tabulate
+from texts import add_data_option, made_up
+from timing import note, show
 from torch.nn.utils.rnn import pad_sequence
 
 import llmmt
@@ -49,9 +50,13 @@ ON_GPU = default_device().type == "cuda"
 Run = Callable[[list[Request]], list[list[int]]]
 
 
-def write_splits(data: Path, count: int, work: Path) -> int:
+def write_splits(data: Path | None, count: int, work: Path) -> int:
     """Raw pairs for llmmt and pieces for Sockeye. Returns the target tokens of an epoch."""
-    files = [data / "wmt-ende" / f"train.{code}.xz" for code in LANGS]
+    files = (
+        [data / "wmt-ende" / f"train.{code}.xz" for code in LANGS] if data else [work / "all.tsv"]
+    )
+    if not data:
+        write_pairs(files[0], made_up(2 * count + 5000, LANGS))
     llmmt.nmt_vocabulary(files, langs=str(LANGS), out=work / "vocabulary")
     pieces = SentencePieceProcessor(str(work / "vocabulary" / "source.spm"))
     pairs = Corpus(tuple(files), LANGS).pairs()
@@ -122,17 +127,13 @@ def train_sockeye(arguments: argparse.Namespace, work: Path, buckets: int) -> tu
 
 
 def report_training(arguments: argparse.Namespace, work: Path, tokens: int) -> None:
-    times = {"llmmt": train_llmmt(arguments, work)}
+    times = {"**llmmt**": train_llmmt(arguments, work)}
     for buckets in (4, 8) if arguments.sockeye else ():
         times[f"Sockeye, buckets of {buckets}"] = train_sockeye(arguments, work, buckets)
     tokens *= arguments.epochs
     rows = [(name, round(tokens / updates), whole) for name, (updates, whole) in times.items()]
-    headers = [
-        f"Training {arguments.size}, {tokens:,} target tokens",
-        "tokens/s",
-        "whole command, s",
-    ]
-    print(tabulate(rows, headers, floatfmt=".1f"), end="\n\n")
+    title = f"Training `{arguments.size}`, {tokens:,} target tokens"
+    show(rows, [title, "Target tokens/s", "Whole command, s"], ".1f")
 
 
 def random_base(work: Path) -> Path:
@@ -171,6 +172,9 @@ def decoders(model: Path, backend: Any, work: Path) -> Iterator[tuple[str, Run]]
     yield "llmmt", lambda r: [ids for (ids,) in engine.decode(r, search, stops, lambda n: None)]
     for size in sizes:
         yield f"generate, batches of {size}", partial(with_generate, engine.model, size)
+    if not find_spec("ctranslate2"):
+        print("CTranslate2 is not installed, so it is left out.\n")
+        return
     for weights in ("fp16" if ON_GPU else "fp32", "int8"):
         llmmt.export(model=str(model), format="ctranslate2", weights=weights, out=work / weights)
         export: Any = open_backend(ModelFolder(str(work / weights)), "auto", None)
@@ -182,7 +186,10 @@ def decoders(model: Path, backend: Any, work: Path) -> Iterator[tuple[str, Run]]
 def report_decoding(arguments: argparse.Namespace, work: Path) -> None:
     model = arguments.model or random_base(work)
     backend: Any = open_backend(ModelFolder(str(model)), "auto", None)
-    lines = islice(read_lines(arguments.data / "wmt-ende" / "newstest2014.en"), arguments.sentences)
+    if arguments.data:
+        lines = islice(read_lines(arguments.data / "wmt-ende/newstest2014.en"), arguments.sentences)
+    else:
+        lines = (pair.source for pair in made_up(arguments.sentences, LANGS, seed=1))
     requests = sorted(
         backend.requests(list(lines), TranslationOptions(LANGS)), key=lambda r: len(r.prompt)
     )
@@ -199,15 +206,18 @@ def report_decoding(arguments: argparse.Namespace, work: Path) -> None:
         ours = ours or outputs
         same = sum(theirs[: len(ids)] == ids for ids, theirs in zip(ours, outputs, strict=True))
         rows.append((name, len(requests) / seconds, alone, same))
-    headers = [f"Beam {BEAM}, {len(requests)} sentences", "sentences/s", "one alone, s", "as llmmt"]
-    print(tabulate(rows, headers, floatfmt=".2f"))
+        note(str(rows[-1]))
+    show(
+        rows,
+        [f"Beam {BEAM}, {len(requests):,} sentences", "Sentences/s", "One alone, s", "As llmmt"],
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--data", type=Path, required=True, help="the folder that holds wmt-ende")
+    add_data_option(parser)
     parser.add_argument("--sockeye", help="the Python of an environment that has Sockeye 3")
     parser.add_argument("--size", choices=list(SIZES), default="tiny")
     parser.add_argument("--pairs", type=int, default=3000, help="0 leaves training out")

@@ -1,235 +1,229 @@
-"""llmmt's training beside the paper's set-up and the best stock set-up, in one run on one device.
+"""llmmt's training beside the paper's set-up and the best stock set-ups, in one run.
 
-    python benchmarks/training.py --data DATA --shape rinna-4b                  on a GPU
-    python benchmarks/training.py --data DATA --shape small-neox                on the CPU
+    python benchmarks/training.py --shape rinna-4b                              on a GPU
+    python benchmarks/training.py --data DATA --model HuggingFaceTB/SmolLM2-135M --precision bf16
     python benchmarks/training.py --data DATA --shape small-neox --ranks 2      bytes exchanged
 
-Each set-up is a process of its own, on random weights and real text, with the same dropout and
-the same global batch. Its rate is the median of whole updates after the first two. A peer is run
-at each of --peer-micro-batches and shown at its best. The peers need trl and torchao, in --peers:
+Each set-up is a process of its own, with the same model, text, dropout, precision and global
+batch. Its rate is the median of whole updates after the first two. A peer is tried at several
+micro-batch sizes and shown at its best. Some peers need trl and torchao, which may lie in --peers:
 `pip install --no-deps --target FOLDER trl torchao` keeps them out of everyone else's start-up.
 """
 
 import argparse
 import json
-import os
-import subprocess
+import math
+import shutil
 import sys
 import time
-from itertools import islice
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 import torch
-from tabulate import tabulate
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from transformers import AutoConfig, AutoModelForCausalLM
+from texts import add_data_option
+from timing import importing_from, note, run_within, show
+from training_inputs import Facts, prepare
 
-import llmmt
-from llmmt.corpus.languages import Langs
-from llmmt.corpus.pairs import Corpus, write_pairs
-from llmmt.models.folders import ModelFolder
-from llmmt.models.lora import Lora
-from llmmt.models.onednn import linear
-from llmmt.runtime.devices import compute_dtype, default_device
 from llmmt.runtime.launch import free_port, put_own_programs_on_path
-from llmmt.stages.llm.model import size_of
-from llmmt.tokens.tokenizer import write_byte_bpe
 
-NEOX = {"model_type": "gpt_neox", "rotary_pct": 1.0, "use_parallel_residual": False}
-NEOX |= {"tie_word_embeddings": False, "attention_dropout": 0.1, "hidden_dropout": 0.1}
-LLAMA = {"model_type": "llama", "tie_word_embeddings": True}
-SIZES = ["num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size"]
-SHAPES = {
-    "rinna-4b": (NEOX, (36, 2816, 22, 11264), 65536),
-    "llama-1b": (LLAMA | {"num_key_value_heads": 8}, (16, 2048, 32, 8192), 128256),
-    "small-neox": (NEOX, (4, 256, 2, 1024), 8192),
-    "small-llama": (LLAMA | {"num_key_value_heads": 2}, (4, 256, 4, 1024), 8192),
-}
-SFT_FILES = [
-    "wmt20/newsdev2020-enja.en wmt20/newsdev2020-enja.ja",
-    "wmt20/newstest2020-enja.en wmt20/newstest2020-enja.ja",
-    "wmt20/newstest2020-jaen.en wmt20/newstest2020-jaen.ja",
-    "flores200_dataset/dev/eng_Latn.dev flores200_dataset/dev/jpn_Jpan.dev",
-    "flores200_dataset/devtest/eng_Latn.devtest flores200_dataset/devtest/jpn_Jpan.devtest",
-]
-ON_GPU = torch.cuda.is_available()
+HERE = Path(__file__).parent
+GPUS = torch.cuda.device_count()
 WARM_UP = 2
+TITLES = {
+    "paper": "The paper's",
+    "stock": "No checkpointing",
+    "stock-compiled": "That, with blocks and loss compiled",
+    "stock-compiled-fp8": "That, with torchao's FP8",
+    "plain": "No checkpointing and no DeepSpeed",
+    "trl": "TRL, packed",
+    "llmmt": "**llmmt**",
+    "llmmt-fp8": "**llmmt**, FP8",
+    "llmmt-zero2": "**llmmt**, ZeRO-2 under `deepspeed`",
+}
+SFT_SETUPS = ("paper", "trl", "llmmt")
+
+
+class Run(NamedTuple):
+    task: str
+    setup: str
+    micro_batch: int | None
+    """None for llmmt, which chooses its own."""
 
 
 class Timing(NamedTuple):
     rate: float
     peak: float
     first_update: float
-    exchanged: float
+    sent: float
     note: str
 
 
-def prepare(options: argparse.Namespace, work: Path) -> None:
-    langs, data = Langs("en", "ja"), options.data
-    kyoto = Corpus((data / "kyoto-wiki/train.tsv.xz",), langs, (2, 3))
-    pairs = list(islice(kyoto.pairs(), 150_000 if ON_GPU else 20_000))
-    corpora = [Corpus(tuple(data / name for name in x.split()), langs) for x in SFT_FILES]
-    tuning = [pair for corpus in corpora for pair in corpus.pairs()]
-    for name, part in {"train": pairs, "sft": tuning, "dev": pairs[:2]}.items():
-        write_pairs(work / f"{name}.tsv", part)
-    family, sizes, vocabulary = SHAPES[options.shape]
-    (work / "model").mkdir()
-    write_byte_bpe(work / "model", (side for p in pairs + tuning for side in p), vocabulary)
-    settings = family | dict(zip(SIZES, sizes, strict=True)) | {"vocab_size": vocabulary}
-    config = AutoConfig.for_model(**settings, bos_token_id=0, eos_token_id=1)
-    with default_device():
-        model = AutoModelForCausalLM.from_config(
-            config, dtype=compute_dtype("auto", default_device())
-        )
-    model.save_pretrained(work / "model")
-    del model
-    torch.cuda.empty_cache()
-    for name in ("train", "dev"):
-        packing = {"langs": langs, "tokenizer": work / "model", "length": options.length}
-        llmmt.pack(work / f"{name}.tsv", out=work / name, **packing)
+def runs_in_order(options: argparse.Namespace, facts: Facts) -> list[Run]:
+    """Every set-up once, and then the peers' other sizes, so that a time limit costs the least."""
+    ranked = []
+    for task in options.tasks:
+        for setup in options.setups:
+            suits_task = setup != "trl" if task == "pretrain" else setup in SFT_SETUPS
+            suits_ranks = setup != "plain" or options.ranks == 1
+            if not (suits_task and suits_ranks and (facts.has_fp8 or "fp8" not in setup)):
+                continue
+            sizes = options.paper_micro_batches if setup == "paper" else options.peer_micro_batches
+            sizes = sizes if task == "pretrain" else options.peer_micro_pairs
+            for rank, size in enumerate([None] if setup.startswith("llmmt") else sizes):
+                ranked.append((rank, Run(task, setup, size)))
+    return [run for _, run in sorted(ranked, key=lambda entry: entry[0])]
 
 
-def product_rate() -> float:
-    """The device's sustained floating-point operations a second, on large matrices."""
-    device, size = default_device(), 8192 if ON_GPU else 1536
-    matrix = torch.randn(size, size, device=device).to(compute_dtype("auto", device))
-    for repeats in (5, 200 if ON_GPU else 20):
-        started = time.perf_counter()
-        for _ in range(repeats):
-            product = linear(matrix, matrix)
-        product.sum().item()
-    return repeats * 2 * size**3 / (time.perf_counter() - started)
+def command(options: argparse.Namespace, facts: Facts, run: Run, work: Path) -> list[Any]:
+    pretrains, is_ours = run.task == "pretrain", run.setup.startswith("llmmt")
+    job = run._asdict() | {"work": work, "record": work / "record", "model": facts.model}
+    job |= {"ranks": options.ranks, "bf16": options.precision == "bf16", "lean": facts.lean_peers}
+    job["batch_size"] = options.rows if pretrains else options.pairs
+    job["updates"] = options.updates if pretrains else options.sft_updates
+    if is_ours:
+        words: list[Any] = ["pretrain", "--data", work / "train", "--dev", work / "dev"]
+        if not pretrains:
+            words = ["sft", work / "sft.tsv", "--langs", "en-ja", "--method", run.task]
+        words += ["--model", facts.model, "--out", work / "out/model"]
+        words += ["--batch-size", job["batch_size"], "--max-steps", job["updates"]]
+        words += ["--eval-every", job["updates"], "--precision", options.precision]
+        job["words"] = list(map(str, words + ["--fp8"] * ("fp8" in run.setup)))
+        job["saves"] = run.setup == "llmmt-zero2"  # one set-up goes to the end, as a real job does
+
+    launcher: list[Any] = ["-m", "torch.distributed.run", f"--nproc-per-node={options.ranks}"]
+    launcher.append(f"--master-port={free_port()}")
+    if run.setup == "llmmt-zero2":
+        launcher = ["-m", "deepspeed.launcher.runner", "--master_addr=127.0.0.1"]
+        launcher.append(f"--master_port={free_port()}")
+        if options.ranks != GPUS:  # given a count, it ignores CUDA_VISIBLE_DEVICES
+            launcher.append(f"--num_accelerators={options.ranks}")
+    elif options.ranks == 1:
+        launcher = []
+    script = HERE / ("training_llmmt.py" if is_ours else "training_peers.py")
+    return [sys.executable, *launcher, script, json.dumps(job, default=str)]
 
 
-def launch(words: list[Any], ranks: int, peers: Path | None) -> tuple[float, np.ndarray, str]:
-    """Run a script. Returns its start, loopback bytes over time, and its error if it failed."""
-    launcher = ["torchrun", f"--nproc-per-node={ranks}", f"--master-port={free_port()}"]
-    environment = os.environ | {
-        "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // (ranks or 1)))
-    }
-    environment |= {"GLOO_SOCKET_IFNAME": "lo"} | ({"PYTHONPATH": str(peers)} if peers else {})
-    with TemporaryDirectory() as folder, (Path(folder) / "log").open("w+") as log:
-        started, traffic = time.time(), []
-        command = [*(launcher if ranks else [sys.executable]), *map(str, words)]
-        process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
-        while process.poll() is None:
-            traffic.append((time.time(), psutil.net_io_counters(pernic=True)["lo"].bytes_sent))
-            time.sleep(0.05)
-        log.seek(0)
-        text = log.read()
-    if not process.returncode:
-        return started, np.array(traffic), ""
-    if "out of memory" not in text:
-        print(text[-3000:], file=sys.stderr)
-    return started, np.array(traffic), "out of memory" if "out of memory" in text else "failed"
-
-
-def summarise(record: dict[str, Any], started: float, traffic: np.ndarray, note: str) -> Timing:
-    times, tokens = np.array(record["times"]), np.array(record["tokens"])
-    rates = (tokens[1:] / np.diff(times))[WARM_UP - 1 :]
-    sent = np.diff(np.interp(times[[WARM_UP - 1, -1]], *traffic.T))[0] / len(rates)
-    return Timing(float(np.median(rates)), record["peak"], times[0] - started, sent, note)
-
-
-def time_llmmt(options: argparse.Namespace, work: Path, task: str, fp8: bool) -> Timing | str:
-    out = work / f"llmmt-{task}-{fp8}"
-    words: list[Any] = ["pretrain", "--data", work / "train", "--dev", work / "dev"]
-    words += ["--batch-size", options.rows]
-    if task != "pretrain":
-        words = ["sft", work / "sft.tsv", "--langs", "en-ja", "--method", task]
-        words += ["--dev", work / "dev.tsv"]
-    words += ["--model", work / "model", "--max-steps", options.updates, "--out", out]
-    ranks = options.ranks if options.ranks > 1 else 0  # on one device it needs no launcher
-    started, traffic, error = launch(
-        ["-m", "llmmt", *words, *["--fp8"] * fp8], ranks, options.peers if fp8 else None
+def time_run(
+    options: argparse.Namespace, facts: Facts, run: Run, work: Path, seconds: float
+) -> Timing | str:
+    """A set-up's figures, or why there are none."""
+    needs_peers = "fp8" in run.setup or run.setup == "trl"
+    environment = importing_from(options.peers if needs_peers else None)
+    environment["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // options.ranks))
+    environment["GLOO_SOCKET_IFNAME"] = "lo"
+    (work / "record").write_text("")
+    with (work / "log").open("w") as log:
+        words, started = command(options, facts, run, work), time.time()
+        status = run_within(seconds, words, env=environment, stdout=log, stderr=log)
+    shutil.rmtree(work / "out", ignore_errors=True)
+    updates = list(map(json.loads, (work / "record").read_text().splitlines()))
+    printed = (work / "log").read_text(errors="replace")
+    if status or len(updates) <= WARM_UP:
+        return why_not(status, printed)
+    times, tokens, sent = (
+        np.array([x[key] for x in updates]) for key in ("time", "tokens", "sent")
     )
-    if error:
-        return error
-    details = json.loads((out / "manifest.json").read_text())["results"]["details"]
-    events = EventAccumulator(str(out / "logs")).Reload().Scalars("train/tokens")
-    record = {"times": [event.wall_time for event in events], "peak": details["peak_memory"]}
-    record["tokens"] = [event.value for event in events]
-    plan = details["plan"]
-    note = f"micro-batch {plan['micro_batch']}, {plan['recompute']} blocks recomputed"
-    note += f", planned {details['planned_memory'] / 2**30:.1f} GiB" if ON_GPU else ""
-    return summarise(record, started, traffic, note)
+    rates, last = (tokens[1:] / np.diff(times))[WARM_UP - 1 :], updates[-1]
+    remark = f"micro-batch {run.micro_batch}" + ", bf16 optimizer state" * last.get("lean", False)
+    if "plan" in last:
+        remark = last["plan"] + f"; planned {last['planned'] / 2**30:.1f} GiB" * bool(GPUS)
+        note(printed[-1500:].strip())  # which short cuts are on
+    remark += f"; stopped after {len(updates)} updates" * (status is None)
+    each = (sent[-1] - sent[WARM_UP - 1]) / len(rates) / options.ranks
+    return Timing(float(np.median(rates)), last["peak"], times[0] - started, each, remark)
 
 
-def time_peer(options: argparse.Namespace, work: Path, task: str, setup: str) -> Timing | str:
-    found: list[Timing | str] = []
-    for size in options.peer_micro_batches if task == "pretrain" else options.peer_micro_pairs:
-        job = {"task": task, "setup": setup, "micro_batch": size, "work": str(work)}
-        job |= {key: getattr(options, key) for key in ("rows", "updates", "ranks", "lean_peers")}
-        script = Path(__file__).with_name("training_peers.py")
-        peers = options.peers if "fp8" in setup or "trl" in setup else None
-        started, traffic, error = launch([script, json.dumps(job)], options.ranks, peers)
-        record = {} if error else json.loads((work / "peer.json").read_text())
-        found.append(error or summarise(record, started, traffic, f"micro-batch {size}"))
-    return max((x for x in found if isinstance(x, Timing)), default=found[0])
+def why_not(status: int | None, printed: str) -> str:
+    if status is None:
+        return "out of time"
+    if "out of memory" in printed:
+        return "out of memory"
+    for package in ("trl", "torchao", "datasets"):
+        if f"No module named '{package}'" in printed or f"needs {package}" in printed:
+            return f"{package} is not installed"
+    note(printed[-3000:])
+    return "failed"
 
 
-def compare(options: argparse.Namespace, work: Path, task: str, flops_a_second: float) -> str:
-    fp8 = ON_GPU and task == "pretrain" and torch.cuda.get_device_capability() >= (8, 9)
-    stock = ["stock", "stock, compiled", *["stock, compiled, fp8"] * fp8]
-    peers = ["paper", *(stock if task == "pretrain" else ["trl, packed"])]
-    found = {
-        name: time_peer(options, work, task, name) for name in peers if name not in options.skip
-    }
-    found["llmmt"] = time_llmmt(options, work, task, fp8=False)
-    if fp8:
-        found["llmmt, fp8"] = time_llmmt(options, work, task, fp8=True)
-    shape = size_of(ModelFolder(str(work / "model")), Lora(16, 32, 0) if task == "lora" else None)
-    limit = flops_a_second / shape.flops(options.length if task == "pretrain" else 100)
-    paper = found["paper"].rate if isinstance(found.get("paper"), Timing) else np.nan
-    rows = [
-        [name, x]
-        if isinstance(x, str)
-        else [
-            name,
-            f"{x.rate:,.0f}",
-            f"{x.rate / paper:.2f}",
-            f"{x.rate / limit:.0%}",
-            f"{x.peak / 2**30:.2f}",
-            f"{x.first_update:.0f}",
-            f"{x.exchanged / options.ranks / 2**20:.0f}"
-            if options.ranks > 1 and not ON_GPU
-            else "",
-            x.note,
-        ]
-        for name, x in found.items()
-    ]
-    headers = ["tokens/s", "x paper", "of limit", "peak GiB", "s to first", "MiB sent", ""]
-    return tabulate(rows, [f"{options.shape} {task}", *headers], disable_numparse=True)
+def table(options: argparse.Namespace, facts: Facts, found: dict[Run, Timing | str]) -> None:
+    rows, counts_bytes = [], options.ranks > 1 and not GPUS
+    for task in options.tasks:
+        paper, limit = math.nan, facts.flops_a_second / facts.flops_a_token[task]
+        for setup, title in TITLES.items():
+            tried = {run: x for run, x in found.items() if run[:2] == (task, setup)}
+            timings = [x for x in tried.values() if isinstance(x, Timing)]
+            misses = [
+                f"{x} at {run.micro_batch}" if run.micro_batch else x
+                for run, x in tried.items()
+                if isinstance(x, str)
+            ]
+            if not timings:
+                rows += [[task, title, *[None] * (5 + counts_bytes), "; ".join(misses)]] * bool(
+                    tried
+                )
+                continue
+            best = max(timings)
+            paper = best.rate if setup == "paper" else paper
+            row = [task, title, round(best.rate), best.rate / paper, f"{best.rate / limit:.0%}"]
+            row += [best.peak / 2**30, round(best.first_update)]
+            row += [round(best.sent / 2**20)] * counts_bytes
+            rows.append([*row, "; ".join([best.note, *misses])])
+    headers = ["Task", "Set-up", "Tokens/s", "x paper", "Of limit", "Peak GiB"]
+    show(rows, [*headers, "Seconds to first update", *["MiB sent"] * counts_bytes, "Notes"])
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add_data_option(parser)
+    add("--peers", type=Path, help="a folder that holds trl and torchao")
+    add("--shape", default="rinna-4b" if GPUS else "small-neox", help="of shapes.py")
+    add("--model", help="a real model, in place of random weights in --shape")
+    add("--precision", choices=["bf16", "fp32"], default="bf16" if GPUS else "fp32")
+    tasks = ["pretrain", "lora", "full"]
+    add("--tasks", nargs="+", choices=tasks, default=tasks)
+    add("--setups", nargs="+", choices=TITLES, default=list(TITLES))
+    add("--length", type=int, default=2048 if GPUS else 256, help="of a row")
+    add("--rows", type=int, default=64 if GPUS else 16, help="in an update of pretraining")
+    add("--pairs", type=int, default=64, help="in an update of fine-tuning")
+    add("--updates", type=int, default=5, help="of pretraining")
+    add("--sft-updates", type=int, default=20 if GPUS else 8)
+    add("--ranks", type=int, default=max(1, GPUS))
+    add("--paper-micro-batches", nargs="+", type=int, default=[8, 4] if GPUS else [2, 8])
+    add("--peer-micro-batches", nargs="+", type=int, default=[2, 4] if GPUS else [2, 8])
+    add("--peer-micro-pairs", nargs="+", type=int, default=[32, 16] if GPUS else [8, 32])
+    add("--seconds", type=float, default=86400, help="for it all; no set-up may take over half")
+    options = parser.parse_args()
+    if min(options.updates, options.sft_updates) <= WARM_UP:
+        parser.error(f"the first {WARM_UP} updates are not timed, so make more")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--peers", type=Path)
-    parser.add_argument("--shape", choices=SHAPES, default="rinna-4b" if ON_GPU else "small-neox")
-    parser.add_argument("--tasks", nargs="+", default=["pretrain", "lora", "full"])
-    parser.add_argument("--skip", nargs="+", default=[], help="names of set-ups")
-    parser.add_argument("--length", type=int, default=2048 if ON_GPU else 256)
-    parser.add_argument("--rows", type=int, default=32 if ON_GPU else 16, help="in an update")
-    parser.add_argument("--updates", type=int, default=8)
-    parser.add_argument("--ranks", type=int, default=1)
-    parser.add_argument("--peer-micro-batches", nargs="+", type=int, default=[2, 8])
-    parser.add_argument("--peer-micro-pairs", nargs="+", type=int, default=[8, 32])
-    parser.add_argument(
-        "--lean-peers", action="store_true", help="bf16 optimizer state, to fit 80 GB"
-    )
-    options = parser.parse_args()
+    options, found = parse_options(), {}
+    deadline = time.monotonic() + options.seconds
     put_own_programs_on_path()
     with TemporaryDirectory() as folder:
-        prepare(options, Path(folder))
-        rate = product_rate() * (options.ranks if ON_GPU else 1)
-        print(f"Matrix products: {rate / 1e12:.3g} TFLOP/s on {default_device()}\n")
-        for task in options.tasks:
-            print(compare(options, Path(folder), task, rate), end="\n\n", flush=True)
+        # In a process of its own, whose CUDA context then takes no memory from the set-ups.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            facts = pool.submit(prepare, options, Path(folder)).result()
+        for run in runs_in_order(options, facts):
+            seconds = min(deadline - time.monotonic(), options.seconds / 2)
+            found[run] = time_run(options, facts, run, Path(folder), seconds)
+            note(f"{run}: {found[run]}")
+    print(
+        f"Training {options.model or options.shape} in {options.precision} on {options.ranks} x "
+        f"{facts.device}, on {'real' if options.data else 'made-up'} text. The limit is "
+        f"{facts.flops_a_second / 1e12:.3g} TFLOP/s, the rate of large matrix products.\n"
+    )
+    table(options, facts, found)
+    sys.exit(int("failed" in found.values()))
 
 
 if __name__ == "__main__":

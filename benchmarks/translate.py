@@ -1,11 +1,11 @@
 """Greedy decoding: llmmt's engine beside transformers' `generate` and CTranslate2.
 
-    python benchmarks/translate.py --data DATA --model EleutherAI/pythia-70m
-    python benchmarks/translate.py --data DATA --model FOLDER --rinna-shape --sentences 2048
+    python benchmarks/translate.py --data DATA --model HuggingFaceTB/SmolLM2-135M
+    python benchmarks/translate.py --shape rinna-4b                            on a GPU
 
 All sides get the same prompts, stop tokens and length limits. `generate` gets sorted input and
-is reported at each batch size. With --rinna-shape only the model's tokenizer is used, the weights
-are random, and each output stops at its reference's length, which no side may use for sorting.
+is reported at each batch size. With --shape the weights are random, and each output stops at its
+reference's length, which no side may use for sorting.
 """
 
 import argparse
@@ -21,16 +21,19 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from tabulate import tabulate
-from transformers import AutoModelForCausalLM, GenerationConfig, GPTNeoXConfig
+from shapes import CAUSAL_SHAPES
+from texts import add_data_option, pretraining_pairs, sides, wmt22_pairs
+from timing import note, show
+from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 import llmmt
 from llmmt.corpus.languages import Langs
-from llmmt.corpus.pairs import Corpus
 from llmmt.decode.backend import TranslationOptions
 from llmmt.decode.causal.backend import CausalBackend
 from llmmt.decode.causal.ct2 import CausalCTranslate2
 from llmmt.decode.causal.engine import CausalEngine
+from llmmt.decode.causal.generate import causal_decoder
+from llmmt.decode.causal.trial import decoding_path
 from llmmt.decode.search import Decoder, Request, Search, cut
 from llmmt.decode.strategies import Greedy, Sentence
 from llmmt.models.folders import ModelFolder
@@ -38,20 +41,12 @@ from llmmt.models.loading import load_causal_lm
 from llmmt.runtime.devices import compute_dtype, default_device
 from llmmt.runtime.iteration import batched
 from llmmt.tokens.prompts import Prompts
+from llmmt.tokens.tokenizer import Tokenizer, write_byte_bpe
 
 Lengths = dict[tuple[int, ...], int]
 """By prompt, where its output is made to stop."""
 Run = Callable[[list[Request]], list[list[int]]]
 
-RINNA = {
-    "vocab_size": 65536,
-    "hidden_size": 2816,
-    "num_hidden_layers": 36,
-    "num_attention_heads": 22,
-    "intermediate_size": 11264,
-    "rotary_pct": 1.0,
-    "use_parallel_residual": False,
-}
 STOCK_COMMAND = """
 import sys, transformers as t
 tokenizer = t.AutoTokenizer.from_pretrained(sys.argv[1])
@@ -96,20 +91,30 @@ def engine_stopping_at(model: Any, lengths: Lengths) -> CausalEngine:
         def strategy(self, search: Search) -> type[Sentence]:
             return Stopped
 
-    return StoppedEngine(model)
+    return StoppedEngine(model, cuda_graphs=decoding_path(model).cuda_graphs)
 
 
 def start_up(options: argparse.Namespace, model: Any) -> None:
     """A new process, from its start to its first output."""
     dtype = str(model.dtype).removeprefix("torch.")
     commands = {
-        "llmmt": ["-m", "llmmt", "translate", "--model", options.model, "--langs", options.langs],
+        "llmmt": [
+            "-m",
+            "llmmt",
+            "translate",
+            "--model",
+            options.model,
+            "--langs",
+            options.langs,
+            "--precision",
+            options.precision,
+        ],
         "generate": ["-c", STOCK_COMMAND, options.model, dtype, str(model.device)],
     }
     for name, words in commands.items():
         start = time.perf_counter()
         subprocess.run([sys.executable, *words], input=b"Hello.\n", capture_output=True, check=True)
-        print(f"start-up, {name}: {time.perf_counter() - start:.1f} s")
+        print(f"Start-up of {name}: {time.perf_counter() - start:.1f} s.")
 
 
 def compare(runs: dict[str, Run], requests: list[Request], clock: Callable[[], float]) -> None:
@@ -120,8 +125,9 @@ def compare(runs: dict[str, Run], requests: list[Request], clock: Callable[[], f
             start = clock()
             outputs[name] = run(requests)
             seconds[name] = clock() - start
+            note(f"{name}: {len(requests) / seconds[name]:.2f} sentences/s")
         except torch.OutOfMemoryError:
-            print(f"{name}: out of memory")
+            print(f"Out of memory: {name}.")
     best = min((name for name in seconds if name.startswith("generate")), key=seconds.__getitem__)
     rows = [
         [
@@ -133,9 +139,8 @@ def compare(runs: dict[str, Run], requests: list[Request], clock: Callable[[], f
         ]
         for name, taken in seconds.items()
     ]
-    print(f"\n{len(requests)} sentences, {sum(map(len, outputs[best])):,} tokens written")
-    headers = ["", "seconds", "sentences/s", "x best generate", "same outputs"]
-    print(tabulate(rows, headers, floatfmt=".2f"), flush=True)
+    title = f"{len(requests):,} sentences, {sum(map(len, outputs[best])):,} tokens written"
+    show(rows, [title, "Seconds", "Sentences/s", "x best `generate`", "Same outputs"])
 
 
 def parse_options() -> argparse.Namespace:
@@ -143,47 +148,54 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--data", type=Path, required=True, help="the folder that holds wmt22/")
+    add_data_option(parser)
     parser.add_argument("--model", default="EleutherAI/pythia-70m")
     parser.add_argument("--langs", default="en-ja", choices=["en-ja", "ja-en"])
     parser.add_argument("--sentences", type=int, default=2048 if gpu else 96)
-    sizes = [64, 128, 256, 512] if gpu else [16, 32, 64]
+    sizes = [128, 256, 512] if gpu else [16, 32, 64]
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=sizes)
-    parser.add_argument("--rinna-shape", action="store_true")
+    parser.add_argument(
+        "--shape", choices=CAUSAL_SHAPES, help="random weights, in place of --model"
+    )
+    parser.add_argument("--precision", choices=["bf16", "fp32"], default="bf16" if gpu else "fp32")
     parser.add_argument("--reference-lengths", action="store_true", help="with real weights too")
     parser.add_argument("--ctranslate2", nargs="*", default=["fp32", "int8"], metavar="WEIGHTS")
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     return parser.parse_args()
 
 
+def random_model(options: argparse.Namespace, dtype: torch.dtype) -> tuple[Any, Tokenizer]:
+    shape = CAUSAL_SHAPES[options.shape]
+    with TemporaryDirectory() as folder:
+        texts = sides(pretraining_pairs(options.data, 30_000))
+        tokenizer = write_byte_bpe(Path(folder), texts, shape["vocab_size"])
+    with default_device():
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**shape), dtype=dtype)
+    return model.eval(), tokenizer
+
+
 def main() -> None:
     options = parse_options()
-    langs, folder, device = Langs.parse(options.langs), ModelFolder(options.model), default_device()
-    texts = options.data / "wmt22" / "txt"
-    files = (
-        texts / "sources" / f"generaltest2022.{langs}.src.{langs.source}",
-        texts / "references" / f"generaltest2022.{langs}.ref.A.{langs.target}",
-    )
-    pairs = list(Corpus(files, langs).pairs())
+    langs, device = Langs.parse(options.langs), default_device()
+    pairs = wmt22_pairs(options.data, langs)
     pairs = random.Random(0).sample(pairs, min(options.sentences, len(pairs)))
 
-    dtype = compute_dtype("auto", device)
-    if options.rinna_shape:
-        with device:
-            model = AutoModelForCausalLM.from_config(GPTNeoXConfig(**RINNA), dtype=dtype).eval()
+    dtype, prompts = compute_dtype(options.precision, device), None
+    if options.shape:
+        model, tokenizer = random_model(options, dtype)
     else:
-        model = load_causal_lm(folder, dtype, device)
+        folder = ModelFolder(options.model)
+        model, tokenizer = load_causal_lm(folder, dtype, device), folder.tokenizer
+        prompts = Prompts.load(folder.path)
         start_up(options, model)
     model.generation_config = GenerationConfig()
-    backend = CausalBackend(
-        lambda: CausalEngine(model), folder.tokenizer, Prompts.load(folder.path), 2048
-    )
+    backend = CausalBackend(lambda: causal_decoder(model), tokenizer, prompts, 2048)
     requests = backend.requests([pair.source for pair in pairs], TranslationOptions(langs))
 
-    engine, stops, lengths = CausalEngine(model), backend.stops, {}
-    if options.rinna_shape or options.reference_lengths:
+    engine, stops, lengths = causal_decoder(model), backend.stops, {}
+    if options.shape or options.reference_lengths:
         print("Each output stops at its reference's length.")
-        references = folder.tokenizer.encode([pair.target for pair in pairs])
+        references = tokenizer.encode([pair.target for pair in pairs])
         for request, reference in zip(requests, references, strict=True):
             lengths[tuple(request.prompt)] = min(len(reference) + 1, request.limit)
         engine, stops = engine_stopping_at(model, lengths), frozenset()
@@ -197,7 +209,10 @@ def main() -> None:
             )
     peer = partial(stock, model, stops=stops, lengths=lengths)
     clock = time.process_time if options.cpu_time else time.perf_counter
-    print(f"{device}, {dtype}, {torch.get_num_threads()} threads. The first table is cold.")
+    print(
+        f"Greedy decoding with {options.shape or options.model} in {options.precision} on {device}."
+    )
+    print("The first table is of a cold start.\n")
     for _ in range(2):
         compare(runs | {f"generate, {n} a batch": peer(n) for n in (5, 10)}, requests[:10], clock)
     peers = {f"generate, {n} a batch": peer(n) for n in options.batch_sizes}

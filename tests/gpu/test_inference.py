@@ -108,7 +108,13 @@ def test_translating_on_every_card_equals_one_line_at_a_time(lively, pairs):
 
 @pytest.mark.parametrize("beam", [1, 4])
 def test_the_transformers_search_equals_generate(device, beam):
-    shape = {"d_model": 128, "encoder_ffn_dim": 256, "decoder_ffn_dim": 256, "init_std": 0.15}
+    shape = {
+        "d_model": 128,
+        "encoder_ffn_dim": 256,
+        "decoder_ffn_dim": 256,
+        "init_std": 0.3,
+        "scale_embedding": True,
+    }
     shape |= {"encoder_layers": 2, "encoder_attention_heads": 2, "vocab_size": 320}
     shape |= {"decoder_layers": 2, "decoder_attention_heads": 2, "forced_eos_token_id": None}
     torch.manual_seed(0)
@@ -158,5 +164,5 @@ def test_fp16_comet_is_near_transformers(tmp_path, texts, half):
     exact, rounded = (x.measure(sides[0], sides[2], [sides[1]])[0][1] for x in metrics)
     expected = 100 * plain.comet_scores(folder, encoder, list(map(Segment, *sides))).numpy()
     assert exact == pytest.approx(expected, abs=1e-3)
-    assert rounded == pytest.approx(expected, abs=0.02 * expected.std())
+    assert rounded == pytest.approx(expected, abs=0.02 * float(expected.std()))
     assert metrics[1].signature.endswith("precision:fp16")

@@ -10,13 +10,14 @@ from importlib.util import find_spec
 import pytest
 import torch
 from peft import PeftModel
+from sentencepiece import SentencePieceProcessor
 from tokenizers import Tokenizer
 from transformers import MarianMTModel
 
 import llmmt
 from llmmt.corpus.pairs import Pair, write_pairs
 from llmmt.runtime.launch import free_port
-from llmmt.tokens.seq2seq.vocabulary import END, JointVocabulary
+from llmmt.tokens.seq2seq.vocabulary import END
 from llmmt.train.log import Log
 from tests.helpers import ROOT
 from tests.train.launching import options
@@ -44,7 +45,7 @@ def llama(causal_lm):
 def rows(tmp_path_factory, neox, pairs):
     """Nine rows, the last of them short: too few for any to be held out."""
     folder = tmp_path_factory.mktemp("rows")
-    write_pairs(folder / "pairs.tsv", pairs[:64])
+    write_pairs(folder / "pairs.tsv", pairs[:58])
     settings = {"langs": "en-ja", "tokenizer": neox, "length": 128}
     assert llmmt.pack(folder / "pairs.tsv", out=folder / "rows", **settings).results["rows"] == 9
     return folder / "rows"
@@ -137,10 +138,10 @@ def test_losses_follow_plain_adamw(job, precision, request):
 @pytest.mark.parametrize(("model", "method"), [("llama", "full"), ("neox", "lora")])
 def test_packed_sft_gradients(model, method, pairs, tmp_path, request):
     model, out = request.getfixturevalue(model), tmp_path / "out"
-    uneven = [Pair(source, target * (1 + n % 7)) for n, (source, target) in enumerate(pairs[:21])]
+    uneven = [Pair(source, target * (1 + n % 7)) for n, (source, target) in enumerate(pairs[:19])]
     write_pairs(tmp_path / "pairs.tsv", uneven)
     job = {"model": model, "langs": "en-ja", "directions": "en-ja", "method": method, "out": out}
-    job |= {"micro_batch": 11, "lora_dropout": 0, "precision": "bf16"}
+    job |= {"micro_batch": 10, "lora_dropout": 0, "precision": "bf16"}
     llmmt.sft(tmp_path / "pairs.tsv", **job | REVEAL)
 
     def trained():
@@ -170,9 +171,9 @@ def test_the_transformers_gradients(pairs, tmp_path):
         MarianMTModel.from_pretrained(tmp_path / name, dtype=torch.float32)
         for name in ("first", "out")
     )
-    vocabulary, logits, targets = JointVocabulary.open(tmp_path / "out"), [], []
+    vocabulary, logits, targets = SentencePieceProcessor(str(tmp_path / "out/source.spm")), [], []
     for pair in pairs[:60]:
-        source, target = ([*vocabulary.encode([side]).ids.tolist(), END] for side in pair)
+        source, target = ([*vocabulary.encode(side), END] for side in pair)
         logits.append(before(torch.tensor([source]), labels=torch.tensor([target])).logits[0])
         targets += target
     for name, parameter in before.named_parameters():

@@ -67,7 +67,8 @@ def _new_folder(folder: Path, texts: Iterable[str], shape: Mapping[str, Any]) ->
     """Write the tokenizer, seed the weights to come, and return the model's config."""
     transformers_logging.disable_progress_bar()
     folder.mkdir(parents=True, exist_ok=True)
-    tokenizer = write_byte_bpe(folder, texts, _VOCABULARY)
+    shape = {"vocab_size": _VOCABULARY, **shape}
+    tokenizer = write_byte_bpe(folder, texts, shape["vocab_size"])
     ids = {"bos_token_id": tokenizer.start_id, "eos_token_id": tokenizer.end_id}
     torch.manual_seed(0)
-    return transformers.AutoConfig.for_model(**{"vocab_size": _VOCABULARY, **ids, **shape})
+    return transformers.AutoConfig.for_model(**ids, **shape)
