@@ -1,7 +1,8 @@
 """The plain paths: stock transformers in fp32 on the CPU, one input at a time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from tokenizers import Tokenizer
@@ -13,14 +14,18 @@ from llmmt.metrics.comet.cache import Segment
 from llmmt.metrics.comet.model import sparsemax
 
 
-def gradients(folder: Path, examples: Iterable[tuple[list[int], int]]) -> dict[str, Tensor]:
-    """Of the mean next-token loss, by parameter. An example is its ids and its first target."""
-    model, targets = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), 0
+def causal_lm(folder: Path) -> Any:
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+
+def with_gradients(folder: Path, examples: Sequence[tuple[list[int], int]]) -> Any:
+    """The model after a backward pass of the mean loss. An example is its ids and first target."""
+    model, targets = causal_lm(folder), sum(len(ids) - first for ids, first in examples)
     for ids, first in examples:
         logits = model(torch.tensor([ids])).logits[0, first - 1 : -1]
-        cross_entropy(logits, torch.tensor(ids[first:]), reduction="sum").backward()
-        targets += len(logits)
-    return {name: parameter.grad / targets for name, parameter in model.named_parameters()}
+        labels = torch.tensor(ids[first:], dtype=torch.long)
+        (cross_entropy(logits, labels, reduction="sum") / targets).backward()
+    return model
 
 
 @torch.no_grad()

@@ -1,0 +1,116 @@
+"""Checks the gradients of real `pretrain` and `sft` runs against plain PyTorch."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from llmmt.corpus.generated import generate_pairs
+from llmmt.corpus.languages import Langs
+from llmmt.corpus.pairs import write_pairs
+from llmmt.runtime.devices import compute_dtype, default_device
+from llmmt.stages.data.pack import pack
+from llmmt.stages.doctor import plain, random_models
+from llmmt.stages.doctor.findings import Finding
+from llmmt.stages.llm.pretrain import pretrain
+from llmmt.stages.llm.sft.stage import sft
+from llmmt.tokens.prompts import Prompts
+from llmmt.tokens.rows import PackedRows
+from llmmt.tokens.tokenizer import load_tokenizer
+
+_STEP = 1e4
+REVEAL_GRADIENT = {"epsilon": 1e9, "learning_rate": 1e9 * _STEP, "weight_decay": 0, "clip": 0}
+REVEAL_GRADIENT |= {"max_steps": 1}
+"""With this epsilon, AdamW's first step is plain gradient descent. The step is so long that even
+weights saved in bf16 show the gradient."""
+TOLERANCES = {"fp32": 1e-3, "bf16": 0.06, "fp8": 0.25}
+"""For the relative error of one parameter's gradient. A lost mask or term gives 0.4 or more."""
+_LANGS = Langs("en", "ja")
+_PAIRS = generate_pairs(400, seed=0)
+
+
+def gradient_errors(before: nn.Module, after: nn.Module) -> dict[str, float]:
+    """By parameter, how far a REVEAL_GRADIENT update is from the gradients that `before` holds."""
+    plain_gradients: Mapping[str, Tensor] = {
+        name: p.grad for name, p in before.named_parameters() if p.grad is not None
+    }
+    # Some gradients are zero but for rounding, such as that of a key's bias.
+    floor = 0.01 * torch.stack([x.norm() for x in plain_gradients.values()]).mean()
+    errors = {}
+    for name, expected in plain_gradients.items():
+        found = (before.get_parameter(name) - after.get_parameter(name)).detach() / _STEP
+        error = (found - expected).norm() / expected.norm().clamp(min=floor)
+        errors[name] = error.nan_to_num(torch.inf).item()
+    return errors
+
+
+def check_training(work: Path) -> Finding:
+    precision = "bf16" if compute_dtype("auto", default_device()) == torch.bfloat16 else "fp32"
+    runs = {
+        "pretraining": _pretrain(work / "pretrain", precision=precision),
+        "packed fine-tuning": _fine_tune(work / "sft", precision=precision),
+    }
+    return _verdict(runs, precision, "Train with --no-compile, or with --precision fp32.")
+
+
+def check_fp8(work: Path) -> Finding:
+    device = default_device()
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 9):
+        return Finding(status="skipped", detail="This device has no FP8.")
+    if not find_spec("torchao"):
+        return Finding(status="skipped", detail="--fp8 needs torchao: pip install torchao")
+    runs = {"pretraining": _pretrain(work, precision="bf16", fp8=True)}
+    return _verdict(runs, "fp8", "Leave --fp8 out.")
+
+
+def _verdict(runs: dict[str, dict[str, float]], precision: str, remedy: str) -> Finding:
+    figures = {name: max(errors.values()) for name, errors in runs.items()}
+    for name, errors in runs.items():
+        if figures[name] > TOLERANCES[precision]:
+            worst = max(errors, key=errors.__getitem__)
+            return Finding(
+                status="fault",
+                detail=f"In {precision} {name}, the gradient of {worst} is off by "
+                f"{figures[name]:.0%}.",
+                remedy=f"{remedy} Another release of torch may mend it.",
+                figures=figures,
+            )
+    detail = (
+        f"In {precision}, the gradients of {' and '.join(runs)} are within "
+        f"{max(figures.values()):.1g} of plain fp32's."
+    )
+    return Finding(status="ok", detail=detail, figures=figures)
+
+
+def _save_model(work: Path, shape: Mapping[str, Any]) -> Path:
+    """In bf16, so that every precision starts from the same values."""
+    texts = (side for pair in _PAIRS for side in pair)
+    return random_models.save_causal_lm(work / "model", texts, shape, torch.bfloat16)
+
+
+def _pretrain(work: Path, **settings: Any) -> dict[str, float]:
+    model = _save_model(work, random_models.NEOX)
+    write_pairs(work / "pairs.tsv", _PAIRS[:50])  # too few rows for any to be held out
+    pack(work / "pairs.tsv", langs=_LANGS, tokenizer=model, length=128, out=work / "rows")
+    job = {"model": model, "data": work / "rows", "micro_batch": 4, "out": work / "out"}
+    pretrain(**job, **settings, **REVEAL_GRADIENT)
+    rows = PackedRows.open(work / "rows")
+    examples = [(ids[:n].tolist(), 1) for ids, n in zip(rows.ids, rows.lengths, strict=True)]
+    return gradient_errors(plain.with_gradients(model, examples), plain.causal_lm(work / "out"))
+
+
+def _fine_tune(work: Path, **settings: Any) -> dict[str, float]:
+    model, pairs = _save_model(work, random_models.LLAMA), _PAIRS[:16]
+    write_pairs(work / "pairs.tsv", pairs)
+    job = {"model": model, "langs": _LANGS, "directions": "en-ja", "method": "full"}
+    sft(work / "pairs.tsv", micro_batch=8, out=work / "out", **job, **settings, **REVEAL_GRADIENT)
+    tokenizer, (sources, targets) = load_tokenizer(model), zip(*pairs, strict=True)
+    prompts = Prompts.for_directions([_LANGS], {}).encode(tokenizer, _LANGS, sources)
+    examples = [
+        ([*prompt, *target, tokenizer.end_id], len(prompt))
+        for prompt, target in zip(prompts, tokenizer.encode(targets), strict=True)
+    ]
+    return gradient_errors(plain.with_gradients(model, examples), plain.causal_lm(work / "out"))
