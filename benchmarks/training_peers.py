@@ -57,8 +57,10 @@ def examples(work: Path, tokenizer: Any) -> list[dict[str, list[int]]]:
     pairs = [line.split("\t") for line in (work / "sft.tsv").read_text("utf-8").splitlines()]
     records = []
     for side, prompt in enumerate(PROMPTS):
-        asked = tokenizer([prompt.format(pair[side]) for pair in pairs]).input_ids
-        answers = tokenizer([pair[1 - side] for pair in pairs]).input_ids
+        asked = tokenizer(
+            [prompt.format(pair[side]) for pair in pairs], add_special_tokens=False
+        ).input_ids
+        answers = tokenizer([pair[1 - side] for pair in pairs], add_special_tokens=False).input_ids
         for before, after in zip(asked, answers, strict=True):
             before, after = [tokenizer.bos_token_id, *before], [*after, tokenizer.eos_token_id]
             records.append({"input_ids": before + after, "labels": [-100] * len(before) + after})

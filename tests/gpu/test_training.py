@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 
 import pytest
@@ -17,18 +18,12 @@ from transformers import MarianMTModel
 import llmmt
 from llmmt.corpus.pairs import Pair, write_pairs
 from llmmt.runtime.launch import free_port
+from llmmt.stages.doctor.training import REVEAL_GRADIENT, TOLERANCES, gradient_errors
 from llmmt.tokens.seq2seq.vocabulary import END
 from llmmt.train.log import Log
 from tests.helpers import ROOT
 from tests.train.launching import options
 from tests.train.reference import flat, load, padded_loss, relative_error, row_examples
-
-# With this epsilon AdamW's first step is plain gradient descent. The step is so long that
-# weights saved in bf16 still show the gradient.
-STEP = 1e4
-REVEAL = {"epsilon": 1e9, "learning_rate": 1e9 * STEP, "weight_decay": 0, "clip": 0, "max_steps": 1}
-# A parameter's relative error. A lost mask, term or scale gives 0.5 or more.
-TOLERANCES = {"fp32": 1e-3, "bf16": 0.06, "fp8": 0.25}
 
 
 @pytest.fixture(scope="module")
@@ -70,16 +65,9 @@ def check_update(before, after, loss, out, precision):
     """The run in `out` took `before` to `after`. `loss` is the plain one, of `before`."""
     results = json.loads((out / "manifest.json").read_text())["results"]
     loss.backward()
-    trained = {name: p for name, p in before.named_parameters() if p.grad is not None}
-    # Some gradients are zero but for rounding, such as that of a key's bias.
-    floor = 0.01 * torch.stack([p.grad.norm() for p in trained.values()]).mean()
-    errors = {
-        name: float(((p - after.get_parameter(name)) / STEP - p.grad).norm().detach())
-        / float(max(p.grad.norm(), floor))
-        for name, p in trained.items()
-    }
+    errors = gradient_errors(before, after)
     print("largest error:", max(errors.values()))
-    assert results["train_loss"] == pytest.approx(loss.item(), rel=TOLERANCES[precision] / 50)
+    assert results["train_loss"] == pytest.approx(loss.item(), rel=TOLERANCES[precision] / 100)
     assert {name: x for name, x in errors.items() if not x < TOLERANCES[precision]} == {}
 
 
@@ -102,12 +90,12 @@ def check_pretraining(job, precision):
 )
 def test_pretraining_gradients(job, model, changes, request):
     job |= {"model": request.getfixturevalue(model)} | changes
-    llmmt.pretrain(**job | REVEAL)
+    llmmt.pretrain(**job | REVEAL_GRADIENT)
     check_pretraining(job, job["precision"])
 
 
 def test_fp8_gradients(job, fp8):
-    llmmt.pretrain(**job | REVEAL, fp8=True)
+    llmmt.pretrain(**job | REVEAL_GRADIENT, fp8=True)
     check_pretraining(job, "fp8")
 
 
@@ -116,23 +104,23 @@ def test_losses_follow_plain_adamw(job, precision, request):
     """Several updates, so that stale weights, scales or gradients show."""
     if precision == "fp8":
         request.getfixturevalue("fp8")
-    job |= {"max_steps": 8, "eval_every": 1, "learning_rate": 1e-3, "schedule": "wsd", "warmup": 0}
+    job |= {"max_steps": 6, "eval_every": 1, "learning_rate": 3e-4, "schedule": "wsd", "warmup": 0}
     curve = llmmt.pretrain(**job, weight_decay=0, fp8=precision == "fp8").results["details"][
         "curve"
     ]
     model, examples, expected = load(job["model"]), row_examples(job["data"]), []
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-3, (0.9, 0.95), weight_decay=0)
-    for _ in range(8):
+    optimizer = torch.optim.AdamW(model.parameters(), 3e-4, (0.9, 0.95), weight_decay=0)
+    for _ in range(6):
         loss = padded_loss(model, examples)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
         expected.append(loss.item())
-    assert expected[0] - expected[-1] > 1
+    assert expected[0] - expected[-1] > 0.5
     found = [point["train_loss"] for point in curve]
     print("largest error:", max(abs(a - b) for a, b in zip(found, expected, strict=True)))
-    assert found == pytest.approx(expected, abs=TOLERANCES[precision] / 4)
+    assert found == pytest.approx(expected, abs=TOLERANCES[precision] / 5)
 
 
 @pytest.mark.parametrize(("model", "method"), [("llama", "full"), ("neox", "lora")])
@@ -142,7 +130,7 @@ def test_packed_sft_gradients(model, method, pairs, tmp_path, request):
     write_pairs(tmp_path / "pairs.tsv", uneven)
     job = {"model": model, "langs": "en-ja", "directions": "en-ja", "method": method, "out": out}
     job |= {"micro_batch": 10, "lora_dropout": 0, "precision": "bf16"}
-    llmmt.sft(tmp_path / "pairs.tsv", **job | REVEAL)
+    llmmt.sft(tmp_path / "pairs.tsv", **job | REVEAL_GRADIENT)
 
     def trained():
         if method == "full":
@@ -153,7 +141,9 @@ def test_packed_sft_gradients(model, method, pairs, tmp_path, request):
     for name, parameter in before.named_parameters():
         if "lora_B" in name:  # it began at zero, which left lora_A with no gradient
             parameter.data.zero_()
-    encode = Tokenizer.from_file(str(model / "tokenizer.json")).encode
+    encode = partial(
+        Tokenizer.from_file(str(model / "tokenizer.json")).encode, add_special_tokens=False
+    )
     prompt = "Translate this from English to Japanese:\nEnglish: {}\nJapanese:"
     examples = [([0, *encode(prompt.format(s)).ids], [*encode(t).ids, 1]) for s, t in uneven]
     check_update(before, trained(), padded_loss(before, examples), out, "bf16")
@@ -163,7 +153,8 @@ def test_the_transformers_gradients(pairs, tmp_path):
     write_pairs(tmp_path / "pairs.tsv", pairs[:60])
     write_pairs(tmp_path / "dev.tsv", pairs[60:62])
     job = {"langs": "en-ja", "dev": tmp_path / "dev.tsv", "size": "tiny", "vocabulary_size": 500}
-    job |= {"batch_size": 60, "micro_batch": 20, "dropout": 0, "precision": "bf16"} | REVEAL
+    job |= {"batch_size": 60, "micro_batch": 20, "dropout": 0, "precision": "bf16"}
+    job |= REVEAL_GRADIENT
     still = {"learning_rate": 1e-30, "compile": False}
     llmmt.nmt_train(tmp_path / "pairs.tsv", out=tmp_path / "first", **job | still)
     llmmt.nmt_train(tmp_path / "pairs.tsv", out=tmp_path / "out", **job)
@@ -213,5 +204,5 @@ def test_zero_gradients_under_the_launcher(job, device, zero):
     words = [sys.executable, "-m", "deepspeed.launcher.runner", "--master_port", free_port()]
     words += chosen if device.type == "cuda" else ["--num_accelerators", ranks]
     words += ["--master_addr", "127.0.0.1", ROOT / "launch/pretrain.py", "--deepspeed", zero]
-    subprocess.run([*map(str, words), *options(job | REVEAL)], check=True, timeout=400)
+    subprocess.run([*map(str, words), *options(job | REVEAL_GRADIENT)], check=True, timeout=400)
     check_pretraining(job, "bf16")

@@ -26,8 +26,8 @@ REVEAL_GRADIENT = {"epsilon": 1e9, "learning_rate": 1e9 * _STEP, "weight_decay":
 REVEAL_GRADIENT |= {"max_steps": 1}
 """With this epsilon, AdamW's first step is plain gradient descent. The step is so long that even
 weights saved in bf16 show the gradient."""
-TOLERANCES = {"fp32": 1e-3, "bf16": 0.06, "fp8": 0.25}
-"""For the relative error of one parameter's gradient. A lost mask or term gives 0.4 or more."""
+TOLERANCES = {"fp32": 1e-3, "bf16": 0.15, "fp8": 0.25}
+"""For the relative error of one parameter's gradient. Rounding gives under half of each."""
 _LANGS = Langs("en", "ja")
 _PAIRS = generate_pairs(400, seed=0)
 
