@@ -47,6 +47,13 @@ def importing_from(folder: Path | None) -> dict[str, str]:
     return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))}
 
 
+def do_without_onednn() -> None:
+    """Give llmmt the fp32 matrix products that its peers have on a CPU."""
+    import torch
+
+    torch.backends.mkldnn.is_available = lambda: False
+
+
 def record_update(file: Path, tokens: int, **more: Any) -> None:
     """Append a line about the update that has just ended. A run that is cut short keeps these."""
     import torch

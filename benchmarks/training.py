@@ -92,6 +92,7 @@ def command(options: argparse.Namespace, facts: Facts, run: Run, work: Path) -> 
         words += ["--batch-size", job["batch_size"], "--max-steps", job["updates"]]
         words += ["--eval-every", job["updates"], "--precision", options.precision]
         job["words"] = list(map(str, words + ["--fp8"] * ("fp8" in run.setup)))
+        job["onednn"] = not options.no_onednn
         job["saves"] = run.setup == "llmmt-zero2"  # one set-up goes to the end, as a real job does
 
     launcher: list[Any] = ["-m", "torch.distributed.run", f"--nproc-per-node={options.ranks}"]
@@ -186,6 +187,7 @@ def parse_options() -> argparse.Namespace:
     add("--shape", default="rinna-4b" if GPUS else "small-neox", help="of shapes.py")
     add("--model", help="a real model, in place of random weights in --shape")
     add("--precision", choices=["bf16", "fp32"], default="bf16" if GPUS else "fp32")
+    add("--no-onednn", action="store_true", help="take away llmmt's faster fp32 products")
     tasks = ["pretrain", "lora", "full"]
     add("--tasks", nargs="+", choices=tasks, default=tasks)
     add("--setups", nargs="+", choices=TITLES, default=list(TITLES))

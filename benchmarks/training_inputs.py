@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from shapes import CAUSAL_SHAPES
 from texts import pretraining_pairs, sft_pairs, sides
+from timing import do_without_onednn
 
 import llmmt
 from llmmt.corpus.pairs import write_pairs
@@ -33,6 +34,8 @@ class Facts(NamedTuple):
 
 
 def prepare(options: argparse.Namespace, work: Path) -> Facts:
+    if options.no_onednn:
+        do_without_onednn()
     device = default_device()
     on_gpu, dtype = device.type == "cuda", compute_dtype(options.precision, device)
     # Twice the tokens that the run takes, at about 40 a pair, and enough to learn a BPE from.

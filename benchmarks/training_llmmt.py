@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from timing import record_update
+from timing import do_without_onednn, record_update
 
 from llmmt.cli.main import main as run_llmmt
 from llmmt.train.log import Log
@@ -30,6 +30,8 @@ def main() -> None:
             os._exit(0)  # as the peers do, it leaves out the dev loss and the saving
 
     Worker.__init__, Log.update = start_and_keep_plan, log_and_record
+    if not job["onednn"]:
+        do_without_onednn()
     run_llmmt(job["words"])
 
 

@@ -23,7 +23,7 @@ from typing import Any
 import torch
 from shapes import CAUSAL_SHAPES
 from texts import add_data_option, pretraining_pairs, sides, wmt22_pairs
-from timing import note, show
+from timing import do_without_onednn, note, show
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 import llmmt
@@ -158,6 +158,7 @@ def parse_options() -> argparse.Namespace:
         "--shape", choices=CAUSAL_SHAPES, help="random weights, in place of --model"
     )
     parser.add_argument("--precision", choices=["bf16", "fp32"], default="bf16" if gpu else "fp32")
+    parser.add_argument("--no-onednn", action="store_true", help="the peers' fp32 products")
     parser.add_argument("--reference-lengths", action="store_true", help="with real weights too")
     parser.add_argument("--ctranslate2", nargs="*", default=["fp32", "int8"], metavar="WEIGHTS")
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
@@ -176,6 +177,8 @@ def random_model(options: argparse.Namespace, dtype: torch.dtype) -> tuple[Any, 
 
 def main() -> None:
     options = parse_options()
+    if options.no_onednn:
+        do_without_onednn()
     langs, device = Langs.parse(options.langs), default_device()
     pairs = wmt22_pairs(options.data, langs)
     pairs = random.Random(0).sample(pairs, min(options.sentences, len(pairs)))

@@ -67,6 +67,8 @@ def check_update(before, after, loss, out, precision):
     loss.backward()
     errors = gradient_errors(before, after)
     print("largest error:", max(errors.values()))
+    # Or else it is the plain path that was tested.
+    assert set(results["details"].get("short_cuts", {}).values()) <= {"on"}
     assert results["train_loss"] == pytest.approx(loss.item(), rel=TOLERANCES[precision] / 100)
     assert {name: x for name, x in errors.items() if not x < TOLERANCES[precision]} == {}
 

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, computed_field
 
 Status = Literal["ok", "warning", "fault", "skipped"]
+ANOTHER_TORCH = "Another release of torch, or a newer driver, may mend it."
 _INDENT = " " * 22
 
 

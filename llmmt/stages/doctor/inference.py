@@ -18,14 +18,13 @@ from llmmt.models.folders import ModelFolder
 from llmmt.models.loading import load_causal_lm
 from llmmt.runtime.devices import compute_dtype, default_device
 from llmmt.stages.doctor import plain, random_models
-from llmmt.stages.doctor.findings import Finding
+from llmmt.stages.doctor.findings import ANOTHER_TORCH, Finding
 
 _TEXTS = [side for pair in generate_pairs(400, seed=0) for side in pair]
 _LIVELY = {"initializer_range": 0.06}  # large enough for every token of a prompt to matter
 _STOPS = frozenset(range(4, 40))
 # Shares of the deviation of the scores.
 _COMET_TOLERANCES = {torch.float32: 0.005, torch.float16: 0.05}
-_ANOTHER_TORCH = "Another release of torch, or a newer driver, may mend it."
 
 
 def check_decoding(work: Path) -> Finding:
@@ -38,7 +37,7 @@ def check_decoding(work: Path) -> Finding:
         )
         path = try_engine(load_causal_lm(folder, compute_dtype("auto", device), device))
         if path.faults:
-            remedy = f"Jobs turn it off, and translate more slowly. {_ANOTHER_TORCH}"
+            remedy = f"Jobs turn it off, and translate more slowly. {ANOTHER_TORCH}"
             return Finding(
                 status="fault", detail=f"{name}: {'; '.join(path.faults)}.", remedy=remedy
             )
@@ -50,7 +49,7 @@ def check_decoding(work: Path) -> Finding:
             )
             if found != expected:
                 detail = f"{name}: with a beam of {search.beam}, outputs differ from `generate`'s."
-                return Finding(status="fault", detail=detail, remedy=_ANOTHER_TORCH)
+                return Finding(status="fault", detail=detail, remedy=ANOTHER_TORCH)
     graphs = ", with CUDA graphs," * path.cuda_graphs
     return Finding(status="ok", detail=f"Greedy and beam search{graphs} agree with `generate`.")
 
@@ -69,7 +68,7 @@ def check_comet(work: Path) -> Finding:
         return Finding(
             status="fault",
             detail=f"In {precision}, scores are off by {share:.0%} of their deviation.",
-            remedy=f"Use --comet-scorer unbabel, or --comet-precision fp32. {_ANOTHER_TORCH}",
+            remedy=f"Use --comet-scorer unbabel, or --comet-precision fp32. {ANOTHER_TORCH}",
         )
     detail = f"In {precision}, scores are within {100 * gap:.1g} points of plain fp32's."
     return Finding(status="ok", detail=detail, figures={"share_of_deviation": share})

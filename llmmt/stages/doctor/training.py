@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +12,10 @@ from llmmt.corpus.generated import generate_pairs
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.pairs import write_pairs
 from llmmt.runtime.devices import compute_dtype, default_device
+from llmmt.runtime.manifest import Manifest
 from llmmt.stages.data.pack import pack
 from llmmt.stages.doctor import plain, random_models
-from llmmt.stages.doctor.findings import Finding
+from llmmt.stages.doctor.findings import ANOTHER_TORCH, Finding
 from llmmt.stages.llm.pretrain import pretrain
 from llmmt.stages.llm.sft.stage import sft
 from llmmt.tokens.prompts import Prompts
@@ -30,6 +31,11 @@ TOLERANCES = {"fp32": 1e-3, "bf16": 0.15, "fp8": 0.25}
 """For the relative error of one parameter's gradient. Rounding gives under half of each."""
 _LANGS = Langs("en", "ja")
 _PAIRS = generate_pairs(400, seed=0)
+
+
+class _Trial(NamedTuple):
+    errors: dict[str, float]
+    manifest: Manifest
 
 
 def gradient_errors(before: nn.Module, after: nn.Module) -> dict[str, float]:
@@ -53,7 +59,7 @@ def check_training(work: Path) -> Finding:
         "pretraining": _pretrain(work / "pretrain", precision=precision),
         "packed fine-tuning": _fine_tune(work / "sft", precision=precision),
     }
-    return _verdict(runs, precision, "Train with --no-compile, or with --precision fp32.")
+    return _verdict(runs, precision, f"Try --no-compile or --precision fp32. {ANOTHER_TORCH}")
 
 
 def check_fp8(work: Path) -> Finding:
@@ -66,21 +72,27 @@ def check_fp8(work: Path) -> Finding:
     return _verdict(runs, "fp8", "Leave --fp8 out.")
 
 
-def _verdict(runs: dict[str, dict[str, float]], precision: str, remedy: str) -> Finding:
-    figures = {name: max(errors.values()) for name, errors in runs.items()}
-    for name, errors in runs.items():
+def _verdict(runs: dict[str, _Trial], precision: str, remedy: str) -> Finding:
+    figures, used = {name: max(run.errors.values()) for name, run in runs.items()}, {}
+    for name, (errors, manifest) in runs.items():
         if figures[name] > TOLERANCES[precision]:
             worst = max(errors, key=errors.__getitem__)
+            detail = (
+                f"In {precision} {name}, the gradient of {worst} is off by {errors[worst]:.0%}."
+            )
+            return Finding(status="fault", detail=detail, remedy=remedy, figures=figures)
+        short_cuts = manifest.results["details"].get("short_cuts", {})
+        if off := [f"{short_cut} ({why})" for short_cut, why in short_cuts.items() if why != "on"]:
             return Finding(
                 status="fault",
-                detail=f"In {precision} {name}, the gradient of {worst} is off by "
-                f"{figures[name]:.0%}.",
-                remedy=f"{remedy} Another release of torch may mend it.",
+                detail=f"In {precision} {name}, these were turned off: {'; '.join(off)}.",
+                remedy=f"Jobs train rightly without them, but more slowly. {ANOTHER_TORCH}",
                 figures=figures,
             )
+        used |= short_cuts
     detail = (
         f"In {precision}, the gradients of {' and '.join(runs)} are within "
-        f"{max(figures.values()):.1g} of plain fp32's."
+        f"{max(figures.values()):.1g} of plain fp32's, with {', '.join(used)}."
     )
     return Finding(status="ok", detail=detail, figures=figures)
 
@@ -91,26 +103,33 @@ def _save_model(work: Path, shape: Mapping[str, Any]) -> Path:
     return random_models.save_causal_lm(work / "model", texts, shape, torch.bfloat16)
 
 
-def _pretrain(work: Path, **settings: Any) -> dict[str, float]:
+def _errors_on(examples: list[tuple[list[int], int]], work: Path) -> dict[str, float]:
+    before = plain.with_gradients(work / "model", examples)
+    return gradient_errors(before, plain.causal_lm(work / "out"))
+
+
+def _pretrain(work: Path, **settings: Any) -> _Trial:
     model = _save_model(work, random_models.NEOX)
     write_pairs(work / "pairs.tsv", _PAIRS[:50])  # too few rows for any to be held out
     pack(work / "pairs.tsv", langs=_LANGS, tokenizer=model, length=128, out=work / "rows")
     job = {"model": model, "data": work / "rows", "micro_batch": 4, "out": work / "out"}
-    pretrain(**job, **settings, **REVEAL_GRADIENT)
+    manifest = pretrain(**job, **settings, **REVEAL_GRADIENT)
     rows = PackedRows.open(work / "rows")
     examples = [(ids[:n].tolist(), 1) for ids, n in zip(rows.ids, rows.lengths, strict=True)]
-    return gradient_errors(plain.with_gradients(model, examples), plain.causal_lm(work / "out"))
+    return _Trial(_errors_on(examples, work), manifest)
 
 
-def _fine_tune(work: Path, **settings: Any) -> dict[str, float]:
+def _fine_tune(work: Path, **settings: Any) -> _Trial:
     model, pairs = _save_model(work, random_models.LLAMA), _PAIRS[:16]
     write_pairs(work / "pairs.tsv", pairs)
     job = {"model": model, "langs": _LANGS, "directions": "en-ja", "method": "full"}
-    sft(work / "pairs.tsv", micro_batch=8, out=work / "out", **job, **settings, **REVEAL_GRADIENT)
+    manifest = sft(
+        work / "pairs.tsv", micro_batch=8, out=work / "out", **job, **settings, **REVEAL_GRADIENT
+    )
     tokenizer, (sources, targets) = load_tokenizer(model), zip(*pairs, strict=True)
     prompts = Prompts.for_directions([_LANGS], {}).encode(tokenizer, _LANGS, sources)
     examples = [
         ([*prompt, *target, tokenizer.end_id], len(prompt))
         for prompt, target in zip(prompts, tokenizer.encode(targets), strict=True)
     ]
-    return gradient_errors(plain.with_gradients(model, examples), plain.causal_lm(work / "out"))
+    return _Trial(_errors_on(examples, work), manifest)
