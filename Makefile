@@ -57,7 +57,8 @@ comet: .venv-comet/.installed
 	.venv-oldest/bin/pip install --quiet $(OLDEST) hypothesis pytest --editable .
 	touch $@
 
-.venv-comet/.installed:
+.venv-comet/.installed: Makefile
 	$(PYTHON) -m venv .venv-comet
-	.venv-comet/bin/pip install --quiet '$(TORCH)' unbabel-comet==2.2.7 'setuptools<81'
+	.venv-comet/bin/pip install --quiet '$(TORCH)' unbabel-comet==2.2.7 'setuptools<81' \
+		'peft>=0.17,<0.18'
 	touch $@

@@ -195,7 +195,7 @@ def main() -> None:
     backend = CausalBackend(lambda: causal_decoder(model), tokenizer, prompts, 2048)
     requests = backend.requests([pair.source for pair in pairs], TranslationOptions(langs))
 
-    engine, stops, lengths = causal_decoder(model), backend.stops, {}
+    engine, stops, lengths = causal_decoder(model), backend.stops(TranslationOptions(langs)), {}
     if options.shape or options.reference_lengths:
         print("Each output stops at its reference's length.")
         references = tokenizer.encode([pair.target for pair in pairs])

@@ -10,6 +10,7 @@ from llmmt.decode.causal.kv_cache import KVCache
 from llmmt.models.encoders import bert
 from llmmt.models.objective import NextTokenLoss
 from llmmt.stages.doctor import inference, machine, stage, training
+from llmmt.train.planning.bandwidth import measured_bandwidth
 from tests.helpers import command
 
 
@@ -21,7 +22,7 @@ def test_a_sound_machine_passes_offline_and_is_left_clean(tmp_path, monkeypatch)
     assert findings["fp8"]["status"] == "skipped"
     for name in ("all-reduce", "training", "decoding", "comet"):
         assert findings[name]["status"] == "ok"
-    assert findings["all-reduce"]["figures"]["bytes_a_second"] > 0
+    assert findings["all-reduce"]["figures"]["bytes_a_second"] == measured_bandwidth("cpu", 2)
     assert not list(tmp_path.iterdir())
 
 

@@ -45,7 +45,9 @@ def refused(step):
     [(sound, "graphs on"), (stale, "logits are off by"), (refused, "is capturing)")],
 )
 def test_cuda_graphs_stay_on_only_if_they_replay_rightly(model, monkeypatch, recorder, logged):
-    monkeypatch.setattr(CausalEngine, "recorder", lambda self: recorder)
+    monkeypatch.setattr(
+        CausalEngine, "recorder", lambda self: recorder if self.cuda_graphs else None
+    )
     path = try_engine(model)
     assert (path.engine, path.cuda_graphs) == (True, recorder is sound)
     assert logged in str(path)

@@ -161,7 +161,7 @@ def test_fp16_comet_is_near_transformers(tmp_path, texts, half):
     folder = random_models.save_comet(tmp_path / "comet", encoder)
     sides = texts[:30], texts[31:61], [" ".join(texts[100 : 101 + n]) for n in range(30)]
     metrics = [Comet(str(folder), precision=precision) for precision in ("fp32", half)]
-    exact, rounded = (x.measure(sides[0], sides[2], [sides[1]])[0][1] for x in metrics)
+    exact, rounded = (x.measure(sides[0], [sides[2]], [sides[1]])[0][1] for x in metrics)
     expected = 100 * plain.comet_scores(folder, encoder, list(map(Segment, *sides))).numpy()
     assert exact == pytest.approx(expected, abs=1e-3)
     assert rounded == pytest.approx(expected, abs=0.02 * float(expected.std()))

@@ -14,7 +14,6 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from llmmt.decode.causal.engine import CausalEngine
-from llmmt.decode.causal.steps import Recorder
 from llmmt.decode.search import Request, Search
 from llmmt.decode.strategies import Greedy, Sentence
 from llmmt.runtime.progress import say
@@ -44,7 +43,7 @@ _chosen: WeakKeyDictionary[Any, DecodingPath] = WeakKeyDictionary()
 
 
 def decoding_path(model: Any) -> DecodingPath:
-    """`try_engine`, run and logged once for each model. The CPU has no kernels of its own."""
+    """`try_engine`, run and logged once for each model. The tests cover the CPU's kernels."""
     if model.device.type != "cuda":
         return DecodingPath(engine=True, cuda_graphs=False)
     if model not in _chosen:
@@ -70,7 +69,7 @@ def try_engine(model: Any) -> DecodingPath:
     faults: list[str] = []
     for graphs in (True, False) if can_capture else (False,):
         name = "with CUDA graphs" if graphs else "in the engine"
-        engine = _ForcedEngine(model, captures=graphs, continuation=continuation)
+        engine = _ForcedEngine(model, cuda_graphs=graphs, continuation=continuation)
         try:
             engine.decode(requests, Search(), frozenset(), lambda count: None)
         except torch.OutOfMemoryError:
@@ -108,12 +107,8 @@ def _deviation(logits: torch.Tensor, chances: torch.Tensor) -> float:
 class _ForcedEngine(CausalEngine):
     """Teacher forcing: it writes `continuation` after every prompt, and keeps the logits."""
 
-    captures: bool = False
     continuation: Sequence[int] = ()
     logits: dict[tuple[int, ...], list[torch.Tensor]] = field(default_factory=dict)
-
-    def recorder(self) -> Recorder | None:
-        return super().recorder() if self.captures else None
 
     def strategy(self, search: Search) -> type[Sentence]:
         engine = self

@@ -16,6 +16,7 @@ from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.launch import deepspeed_launcher
 from llmmt.stages.doctor.findings import Finding
 from llmmt.train.faults import explained_faults
+from llmmt.train.planning.bandwidth import store_all_reduce
 
 _BYTES = {"cuda": 2**28, "cpu": 2**25}
 _REPEATS = 5
@@ -51,9 +52,8 @@ def check_all_reduce(work: Path) -> Finding:
         return Finding(status="fault", detail=detail, remedy=_PEER_TO_PEER)
     if ranks == 1:
         return Finding(status="ok", detail="DeepSpeed and NCCL start. One GPU has no link to time.")
-    # NCCL's bus bandwidth: what each rank sends in a ring.
-    rate = 2 * (ranks - 1) / ranks * found["bytes"] / found["seconds"]
-    detail = f"{rate / 1e9:.3g} GB/s between {between}."
+    rate = store_all_reduce(default_device().type, ranks, found["bytes"], found["seconds"])
+    detail = f"{rate / 1e9:.3g} GB/s between {between}. Plans for them will use this rate."
     return Finding(status="ok", detail=detail, figures={"bytes_a_second": rate})
 
 
