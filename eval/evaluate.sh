@@ -4,6 +4,9 @@
 # It is also a Slurm job: sbatch eval/evaluate.sh ...
 #SBATCH --ntasks=1
 #SBATCH --gpus-per-node=1
+#SBATCH --cpus-per-task=8
+#SBATCH --mem=64G
+#SBATCH --time=12:00:00
 set -euo pipefail
 
 if [[ $# -lt 2 || $2 != *=* ]]; then

@@ -3,6 +3,8 @@
 import sys
 
 from llmmt.cli.main import run_command
+from llmmt.runtime.restart import allow_restarts
 
 if __name__ == "__main__":
+    allow_restarts()
     run_command("sft", sys.argv[1:])

@@ -6,8 +6,9 @@ so the loss is measured both ways on a few examples.
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from itertools import chain
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -15,6 +16,7 @@ import numpy as np
 import torch
 import xxhash
 from torch import Tensor, nn
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from llmmt.models.folders import ModelFolder
@@ -72,7 +74,8 @@ def choose_precision(
     """`wanted`, with `auto` settled. `examples` is called only if there is a choice to make."""
     if compute_dtype(wanted, device) == torch.float32:
         return "fp32"
-    if wanted == "bf16":
+    folder = folder.base or folder  # an adapter changes its base too little to matter here
+    if wanted == "bf16" or folder.config.get("quantization_config"):  # that has no fp32 form
         return "bf16"
     losses = _cached_losses(folder, _sample(examples(), folder.max_length), device)
     if losses.bf16_is_safe:
@@ -132,16 +135,14 @@ def _mean_loss(model: Any, ids: Tensor, dtype: torch.dtype) -> float:
         ids = ids.clamp(max=model.get_output_embeddings().weight.shape[0] - 1)
         inputs["decoder_input_ids"] = ids.clamp(min=0)
 
-    stored = {t: t.data for t in chain(model.parameters(), model.buffers())}
+    dtypes = _dtypes_if_loaded_in(model, dtype)
+    stored = {tensor: tensor.data for tensor in dtypes}
 
-    def fetch(tensors: Any) -> None:
+    def fetch(tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:
-            value = stored[tensor].to(ids.device)
-            # A buffer kept in fp32 whatever the weights are, like the rotary frequencies, stays so.
-            follows = isinstance(tensor, nn.Parameter) or value.element_size() < 4
-            tensor.data = value.to(dtype) if follows and value.is_floating_point() else value
+            tensor.data = stored[tensor].to(ids.device).to(dtypes[tensor])
 
-    def release(tensors: Any) -> None:
+    def release(tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:
             tensor.data = stored[tensor]
 
@@ -158,3 +159,15 @@ def _mean_loss(model: Any, ids: Tensor, dtype: torch.dtype) -> float:
         for x, y in zip(logits, ids, strict=True)
     )
     return float(total / (ids[:, 1:] >= 0).sum())
+
+
+def _dtypes_if_loaded_in(model: Any, dtype: torch.dtype) -> dict[Tensor, torch.dtype]:
+    """Some tensors, such as the rotary frequencies, stay in fp32 whatever the weights are."""
+
+    def tensors(module: nn.Module) -> dict[str, Tensor]:
+        return dict(chain(module.named_parameters(), module.named_buffers()))
+
+    kind = AutoModelForSeq2SeqLM if model.config.is_encoder_decoder else AutoModelForCausalLM
+    with torch.device("meta"):
+        empty = tensors(kind.from_config(deepcopy(model.config), dtype=dtype))
+    return {x: empty[name].dtype if name in empty else dtype for name, x in tensors(model).items()}

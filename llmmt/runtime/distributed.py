@@ -1,4 +1,4 @@
-"""The ranks of one job, and the little that they tell each other outside of gradients."""
+"""The process group: the ranks of one job, and the messages they exchange besides gradients."""
 
 import atexit
 import os
@@ -11,32 +11,36 @@ from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from llmmt.runtime.devices import default_device
+from llmmt.runtime.disk import reporting_full_disk
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.links import check_gpus_connect, link_error
 from llmmt.runtime.outputs import Draft, Output
 from llmmt.runtime.ranks import Ranks
 
 T = TypeVar("T")
 
 
-def lost_contact(error: RuntimeError) -> LlmmtError:
-    return LlmmtError(
-        f"Contact with another rank was lost ({str(error).splitlines()[0][:200]}). "
-        "What was saved is intact: run the same command to go on."
-    )
-
-
 class ProcessGroup:
-    """Without a launcher it is a group of one, and torch is not imported."""
+    """Without a launcher it is a group of one, and torch is not imported.
+
+    Its messages go through gloo, so a rank that waits here never runs into NCCL's time limit.
+    Every rank must make the same calls in the same order.
+    """
 
     def __init__(self, ranks: Ranks, gloo_group: Any = None) -> None:
         self.rank, self.size, self.is_main = ranks.rank, ranks.count, ranks.is_main
         self.launched = ranks.launched
-        self._gloo_group = gloo_group
+        self._ranks, self._gloo_group = ranks, gloo_group
 
     @cached_property
     def local_size(self) -> int:
-        """The ranks on this host. Every rank must ask, the first time."""
+        """How many ranks run on this host."""
         return self.gather(socket.gethostname()).count(socket.gethostname())
+
+    @cached_property
+    def background(self) -> "ProcessGroup":
+        """The same ranks on connections of their own, for use by a second thread."""
+        return ProcessGroup(self._ranks, _new_gloo_group() if self.size > 1 else None)
 
     def gather(self, value: T) -> list[T]:
         """Every rank's `value`, on every rank."""
@@ -48,24 +52,30 @@ class ProcessGroup:
         try:
             dist.all_gather_object(values, value, group=self._gloo_group)
         except RuntimeError as error:  # all that gloo raises
-            raise lost_contact(error) from None
+            raise link_error(error) from None
         values[self.rank] = value  # the very object, not a copy
         return values
 
-    def on_main(self, work: Callable[[], T]) -> T:
-        """Run `work` once. Every rank waits, and gets its result or its error."""
+    def on_each(self, work: Callable[[], T]) -> list[T]:
+        """Run `work` on every rank. All get every result, or the first rank's error."""
         if self.size == 1:
-            return work()
-        outcome: Any = None
-        if self.is_main:
-            try:
+            return [work()]
+        outcome: Any
+        try:
+            with reporting_full_disk():
                 outcome = work()
-            except (LlmmtError, OSError) as error:
-                outcome = error
-        outcome = self.gather(outcome)[0]
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+        except (LlmmtError, OSError) as error:
+            outcome = error
+        outcomes = self.gather(outcome)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+        return outcomes
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Run `work` on the main rank. Every rank waits, and gets its result or its error."""
+        here: Callable[[], Any] = work if self.is_main else lambda: None
+        return self.on_each(here)[0]
 
     @contextmanager
     def writing(self, output: Output) -> Iterator[Draft]:
@@ -75,11 +85,12 @@ class ProcessGroup:
             if not all(self.gather(draft.work.exists())):
                 raise LlmmtError(f"Not every node sees {draft.work}. Put --out on a shared disk.")
             yield draft
-            self.gather(None)  # no rank may still be reading when the draft goes
+            self.gather(None)  # no rank may still be reading when the draft is removed
 
 
 @cache
 def process_group() -> ProcessGroup:
+    """Join the ranks that a launcher started, if there is one."""
     ranks = Ranks.from_environment()
     if not ranks.launched:
         return ProcessGroup(ranks)
@@ -99,10 +110,23 @@ def process_group() -> ProcessGroup:
         torch.cuda.set_device(device)
     elif "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, torch.get_num_threads() // ranks.count))
-    if not dist.is_initialized():
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        if not dist.is_initialized():
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        group = ProcessGroup(ranks, _new_gloo_group())
+    except RuntimeError as error:
+        raise link_error(error) from None
     # gloo's threads free a finished exchange's tensors a moment later, and need the GIL for it.
     # If the interpreter is shutting down by then, the process aborts.
     atexit.register(time.sleep, 0.5)
-    # Off the GPU, and patient: the main rank may tokenize for hours. A dead peer is seen at once.
-    return ProcessGroup(ranks, dist.new_group(backend="gloo", timeout=timedelta(days=1)))
+    if device.type == "cuda" and ranks.count > 1:
+        group.gather(None)  # so that a slow start is not taken for a hang
+        check_gpus_connect(device)
+    return group
+
+
+def _new_gloo_group() -> Any:
+    """With a long time limit: the main rank may tokenize for hours. A dead peer is seen at once."""
+    import torch.distributed as dist
+
+    return dist.new_group(backend="gloo", timeout=timedelta(days=1))

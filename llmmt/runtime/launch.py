@@ -17,13 +17,15 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from llmmt.runtime.disk import reporting_full_disk
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.ranks import Ranks
+from llmmt.runtime.restart import allow_restarts
 from llmmt.runtime.settings import Settings
 
 
 def put_own_programs_on_path() -> None:
-    """`deepspeed` and `ninja` lie beside this Python, whose environment may not be activated."""
+    """Put this Python's `deepspeed` and `ninja` on PATH, in case its environment is not active."""
     folder = str(Path(sys.executable).parent)
     if folder not in os.environ.get("PATH", "").split(os.pathsep):
         os.environ["PATH"] = os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])
@@ -70,7 +72,10 @@ def run_launched(launcher: str, stage: str, job: Settings, shared_folder: Path |
 
 
 def _run_passing_on_sigterm(command: list[str], mark: str) -> int:
-    """To the ranks themselves: `deepspeed` would die of it, and leave them running unsaved."""
+    """Run a launcher, and forward SIGTERM to its ranks, whose command lines hold `mark`.
+
+    `deepspeed` itself would die of the signal, and leave its ranks running unsaved.
+    """
     import psutil
 
     def pass_on(*_: object) -> None:
@@ -94,8 +99,11 @@ def _run_passing_on_sigterm(command: list[str], mark: str) -> int:
 
 
 def _run_as_rank(stage: str, folder: Path) -> None:
+    allow_restarts()
+    fields = json.loads((folder / "job.json").read_bytes())
     try:
-        result = resolve_name(f"llmmt:{stage}")(**json.loads((folder / "job.json").read_bytes()))
+        with reporting_full_disk():
+            result = resolve_name(f"llmmt:{stage}")(**fields)
     except (LlmmtError, OSError) as error:
         (folder / "error.txt").write_text(str(error), encoding="utf-8")
         sys.exit(1)

@@ -1,26 +1,33 @@
-"""Checkpoints: whole fp32 tensors in safetensors files, so any engine on any GPUs can resume."""
+"""Checkpoints: the fp32 weights, the optimizer's moments and the run's counters."""
 
-import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import nn
 
 from llmmt.runtime.distributed import ProcessGroup
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.files import emptied
+from llmmt.runtime.files import emptied, replace_file
 from llmmt.runtime.fingerprint import fingerprint
 from llmmt.runtime.progress import say
-from llmmt.train.engines.base import SLOTS, Slot, TrainingEngine
+from llmmt.train.engines.base import Slot, TrainingEngine
+from llmmt.train.saving.folders import (
+    UNFINISHED,
+    publish,
+    step_folder,
+    steps_in,
+    write_unfinished,
+)
+from llmmt.train.saving.shards import ShardWriter, load_shards
+from llmmt.train.saving.writer import BackgroundWriter
 
 _KEPT = 2
-_SHARD_BYTES = 2**31
-_STATE = "state.json"
+# Format 1 named it otherwise. An llmmt that knows only whole tensors must not find this one.
+_STATE, _FORMAT_1_STATE = "checkpoint.json", "state.json"
 
 
 class State(BaseModel):
@@ -30,75 +37,57 @@ class State(BaseModel):
     tokens: int = 0
     seconds: float = 0
     """Spent in updates."""
+    saving_seconds: float = 0
+    """Spent waiting for checkpoints and models to be saved."""
     curve: list[dict[str, float]] = []
     """One entry for each dev evaluation."""
     before: dict[str, float] = {}
+    """The dev losses before the first update."""
     recent_loss: float = 0
     recent_targets: int = 0
+    fp8_peaks: list[float] = []
+    """The largest values seen lately, which give FP8 its scales."""
     shards: dict[str, str] = {}
     """The fingerprint of each file of tensors."""
 
 
-@contextmanager
-def whole_folder(folder: Path) -> Iterator[Path]:
-    """Yield a place to write; it becomes `folder` once it is safely on disk."""
-    aside = emptied(folder.with_name("unfinished"))
-    yield aside
-    for file in aside.iterdir():
-        with file.open("rb") as opened:
-            os.fsync(opened.fileno())
-    shutil.rmtree(folder, ignore_errors=True)
-    aside.rename(folder)
-
-
-def step_folder(parent: Path, step: int) -> Path:
-    return parent / f"step-{step}"
-
-
-def steps_in(parent: Path) -> list[int]:
-    return sorted(int(folder.name.removeprefix("step-")) for folder in parent.glob("step-*"))
-
-
 class Checkpoints:
+    """Every rank must call `save`, `newest` and `load`."""
+
     def __init__(
         self,
         folder: Path,
         engine: TrainingEngine,
         parameters: dict[str, nn.Parameter],
         group: ProcessGroup,
+        writer: BackgroundWriter,
     ) -> None:
-        self._folder, self._engine, self._parameters, self._group = (
-            folder,
-            engine,
-            parameters,
-            group,
-        )
+        self._folder, self._engine, self._parameters = folder, engine, parameters
+        self._group, self._writer = group, writer
+        self._writers_group = group.background
+        self.saved_step = 0
+        """That of the newest checkpoint on disk."""
 
     def save(self, state: State) -> None:
-        shards = self._shards()
+        """Returns once the tensors are in host memory. The writer's thread does the rest."""
+        state, aside = state.model_copy(deep=True), self._folder / UNFINISHED
+        what = f"The checkpoint of update {state.step:,}"
+        shards = ShardWriter(aside, self._group.rank, self._engine, self._parameters)
 
-        def write() -> None:
-            try:
-                with whole_folder(step_folder(self._folder, state.step)) as folder:
-                    state.shards = {}
-                    for number, tensors in enumerate(shards):
-                        file = folder / f"{number}.safetensors"
-                        save_file(tensors, file)
-                        state.shards[file.name] = fingerprint([file])
-                    (folder / _STATE).write_text(state.model_dump_json())
-            except (OSError, SafetensorError) as error:
-                _exhaust(shards)  # the other ranks are waiting to send the rest
-                shutil.rmtree(self._folder / "unfinished", ignore_errors=True)
-                raise LlmmtError(
-                    f"The checkpoint of update {state.step} could not be written to {self._folder} "
-                    f"({error}). Earlier ones are intact: free some space and run it again."
-                ) from None
-            for old in steps_in(self._folder)[:-_KEPT]:
-                shutil.rmtree(step_folder(self._folder, old))
+        def finish() -> None:
+            group = self._writers_group
+            files = write_unfinished(
+                group, what, self._folder, partial(shards.write, self._writer.cancelled)
+            )
+            state.shards = {name: mark for own in files for name, mark in own.items()}
+            write_unfinished(group, what, self._folder, lambda: self._commit(state))
+            self.saved_step = state.step
 
-        if not self._group.is_main:
-            _exhaust(shards)
-        self._group.on_main(write)
+        self._writer.wait()
+        self._group.on_main(lambda: emptied(aside))
+        room = self._writer.spare_memory()
+        sizes = write_unfinished(self._group, what, self._folder, lambda: shards.copy_to_host(room))
+        self._writer.submit(finish, sum(sizes))
 
     def states(self) -> Iterator[State]:
         for step in steps_in(self._folder):
@@ -106,51 +95,15 @@ class Checkpoints:
                 yield state
 
     def newest(self) -> State | None:
-        """The newest checkpoint that is whole."""
-        return self._group.on_main(self._newest)
-
-    def load(self, state: State, slots: tuple[Slot, ...]) -> None:
-        for shard in state.shards:
-            with safe_open(step_folder(self._folder, state.step) / shard, "pt") as tensors:
-                for key in tensors.keys():  # noqa: SIM118 (not a dict)
-                    name, _, slot = key.rpartition("/")
-                    if slot in slots:
-                        self._engine.write(self._parameters[name], slot, tensors.get_tensor(key))
-
-    def _shards(self) -> Iterator[dict[str, Tensor]]:
-        shard: dict[str, Tensor] = {}
-        size = 0
-        for name, parameter in self._parameters.items():
-            for slot in SLOTS:
-                tensor = self._engine.read(parameter, slot)
-                if self._group.is_main:
-                    shard[f"{name}/{slot}"] = tensor.cpu().contiguous()
-                    size += tensor.nbytes
-            if size >= _SHARD_BYTES:
-                yield shard
-                shard, size = {}, 0
-        if shard:
-            yield shard
-
-    def _read_state(self, step: int) -> State | None:
-        try:
-            return State.model_validate_json(
-                (step_folder(self._folder, step) / _STATE).read_bytes()
-            )
-        except (FileNotFoundError, ValidationError):
-            return None
-
-    def _newest(self) -> State | None:
-        steps = steps_in(self._folder)
-        for step in reversed(steps):
-            folder, state = step_folder(self._folder, step), self._read_state(step)
-            if state and all(
-                (folder / name).exists() and fingerprint([folder / name]) == expected
-                for name, expected in state.shards.items()
-            ):
-                for damaged in (step_folder(self._folder, s) for s in steps if s > step):
-                    say(f"{damaged} is damaged; going back to update {step}")
-                    shutil.rmtree(damaged)
+        """The newest checkpoint that is whole. Damaged ones after it are removed."""
+        steps = self._group.on_main(lambda: steps_in(self._folder))
+        for state in reversed(self._group.on_main(lambda: list(self.states()))):
+            if all(self._group.gather(self._own_share_is_intact(state))):
+                for damaged in (step_folder(self._folder, s) for s in steps if s > state.step):
+                    say(f"{damaged} is damaged; going back to update {state.step}")
+                    if self._group.is_main:
+                        shutil.rmtree(damaged)
+                self.saved_step = state.step
                 return state
         if steps:
             raise LlmmtError(
@@ -159,7 +112,29 @@ class Checkpoints:
             )
         return None
 
+    def load(self, state: State, slots: tuple[Slot, ...]) -> None:
+        files = [step_folder(self._folder, state.step) / name for name in state.shards]
+        self._group.on_each(lambda: load_shards(files, self._engine, self._parameters, slots))
 
-def _exhaust(shards: Iterator[dict[str, Tensor]]) -> None:
-    for _ in shards:
-        pass
+    def _commit(self, state: State) -> None:
+        if not self._group.is_main:
+            return
+        replace_file(self._folder / UNFINISHED / _STATE, state.model_dump_json().encode())
+        publish(self._folder, state.step)
+        for old in steps_in(self._folder)[:-_KEPT]:
+            shutil.rmtree(step_folder(self._folder, old))
+
+    def _read_state(self, step: int) -> State | None:
+        for name in (_STATE, _FORMAT_1_STATE):
+            with suppress(FileNotFoundError, ValidationError):
+                file = step_folder(self._folder, step) / name
+                return State.model_validate_json(file.read_bytes())
+        return None
+
+    def _own_share_is_intact(self, state: State) -> bool:
+        """The ranks divide the files to check among them."""
+        folder = step_folder(self._folder, state.step)
+        return all(
+            (folder / name).exists() and fingerprint([folder / name]) == state.shards[name]
+            for name in list(state.shards)[self._group.rank :: self._group.size]
+        )

@@ -1,43 +1,86 @@
-"""What a run shows: a progress bar, a line for each evaluation, and TensorBoard's files."""
+"""What a run reports: a progress bar, a line for each evaluation, metrics and a progress file."""
 
-from pathlib import Path
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from statistics import fmean, median
 
+from llmmt.runtime.outputs import Draft
 from llmmt.runtime.progress import progress, say
+from llmmt.train.status import TrainingStatus
+from llmmt.train.trackers.services import TrackingServices
+from llmmt.train.trackers.tensorboard import EventFile
+
+_RECENT_UPDATES = 20
+_STATUS_SECONDS = 5
 
 
 class Log:
-    """With no folder, as on every rank but the main one, it writes no files."""
+    """Only the main rank has one."""
 
-    def __init__(self, title: str, folder: Path | None, step: int, total: int) -> None:
-        self._title, self._total = title, total
-        self._bar = progress(title, total, "updates", initial=step, smoothing=0.05)
-        self._board = None
-        if folder:
-            from torch.utils.tensorboard import SummaryWriter
-
-            # Hides what a killed run logged after its last checkpoint.
-            self._board = SummaryWriter(folder, purge_step=step + 1)
+    def __init__(
+        self,
+        draft: Draft,
+        trackers: Sequence[str],
+        step: int,
+        total: int,
+        saved_step: Callable[[], int],
+    ) -> None:
+        self._title, self._work, self._saved_step = draft.manifest.stage, draft.work, saved_step
+        with ExitStack() as stack:
+            self._services = stack.enter_context(closing(TrackingServices(trackers, draft)))
+            self._events = stack.enter_context(
+                closing(EventFile(draft.path / "logs", first_step=step + 1 if step else 0))
+            )
+            bar = progress(self._title, total, "updates", initial=step, smoothing=0.05)
+            self._bar = stack.enter_context(bar)
+            self._opened = stack.pop_all()
+        earlier = TrainingStatus.read(draft.work) if step else None
+        self._status = TrainingStatus(
+            step=step, total=total, saved_step=step, dev_loss=earlier and earlier.dev_loss
+        )
+        self._recent: deque[dict[str, float]] = deque(maxlen=_RECENT_UPDATES)
+        self._first_update: tuple[int, float] | None = None
+        self._write_status()
 
     def update(self, step: int, figures: dict[str, float]) -> None:
         shown = f"loss {figures['loss']:.3f}, {figures['tokens_per_second']:,.0f} tokens/s"
         self._bar.set_postfix_str(shown, refresh=False)
         self._bar.update()
-        self._write("train", step, figures)
+        self._send("train", step, figures)
+        self._status.step = step
+        self._recent.append(figures)
+        # Timed from the end of the first update, which also compiles.
+        first, since = self._first_update = self._first_update or (step, time.monotonic())
+        if step > first:
+            each = (time.monotonic() - since) / (step - first)
+            self._status.seconds_left = each * (self._status.total - step)
+        if time.time() - self._status.written > _STATUS_SECONDS:
+            self._write_status()
 
     def evaluation(self, step: int, figures: dict[str, float], samples: str = "") -> None:
         shown = ", ".join(f"{name.replace('_', ' ')} {x:.4g}" for name, x in figures.items())
-        say(f"{self._title}: update {step:,} of {self._total:,}: {shown}")
-        self._write("dev", step, figures)
-        if self._board and samples:
-            # Indented, so that TensorBoard shows users' text as text and not as Markdown.
-            self._board.add_text("dev/samples", "    " + samples.replace("\n", "\n    "), step)
+        say(f"{self._title}: update {step:,} of {self._status.total:,}: {shown}")
+        self._send("dev", step, figures)
+        if samples:
+            self._events.log_text("dev/samples", samples, step)
+        self._status.dev_loss = figures.get("dev_loss")
+        self._write_status()
 
     def close(self) -> None:
-        self._bar.close()
-        if self._board:
-            self._board.close()
+        self._write_status()
+        self._opened.close()
 
-    def _write(self, group: str, step: int, figures: dict[str, float]) -> None:
-        if self._board:
-            for name, value in figures.items():
-                self._board.add_scalar(f"{group}/{name}", value, step)
+    def _send(self, group: str, step: int, figures: dict[str, float]) -> None:
+        values = {f"{group}/{name}": value for name, value in figures.items()}
+        self._events.log(values, step)
+        self._services.log(values, step)
+
+    def _write_status(self) -> None:
+        status = self._status
+        status.saved_step = self._saved_step()
+        if self._recent:
+            status.loss = fmean(figures["loss"] for figures in self._recent)
+            status.tokens_per_second = median(x["tokens_per_second"] for x in self._recent)
+        status.write(self._work)

@@ -8,7 +8,7 @@ from llmmt.runtime.devices import default_device
 from llmmt.runtime.distributed import ProcessGroup
 from llmmt.runtime.files import replace_file
 from llmmt.runtime.outputs import Draft
-from llmmt.train.checkpoints import steps_in
+from llmmt.train.saving.folders import steps_in
 from llmmt.train.settings import FitSettings
 
 Job = TypeVar("Job", bound=FitSettings)

@@ -19,8 +19,8 @@ class Selection:
     """Stop after this many evaluations with no new best."""
 
     def ranked(self, curve: list[dict[str, float]]) -> list[int]:
-        """The evaluated steps, best first. A loss should be low, and a score high."""
-        sign = 1 if self.measure == "dev_loss" else -1
+        """The evaluated steps, best first: the lowest loss or error rate, or the highest score."""
+        sign = 1 if self.measure in ("dev_loss", "ter") else -1
         return [int(p["step"]) for p in sorted(curve, key=lambda p: sign * p[self.measure])]
 
     def best(self, curve: list[dict[str, float]]) -> list[int]:
@@ -35,7 +35,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class DevScores:
-    """What a judge makes of the model in training."""
+    """Translation scores of the model in training, such as BLEU on a dev sample."""
 
     scores: dict[str, float]
     samples: str
@@ -48,14 +48,14 @@ class TrainingTask:
     """Takes a batch's tensors, and returns its summed loss. Its `model` is the transformers one."""
     train: Batches
     save: Callable[[Mapping[nn.Parameter, Tensor], Path], None]
-    """Writes a loadable model, given the value of each trainable parameter."""
+    """Writes a loadable model, given the value of each trainable parameter. It may run in another
+    thread while training goes on, so it must not change the live model."""
     dev: dict[str, Batches] = field(default_factory=dict)
     """By the name that its loss is logged under: `dev_loss` for the usual one."""
     dev_before: tuple[str, ...] = ()
-    """Those of them to measure before training too."""
     selection: Selection | None = None
     """None for the last weights."""
     judge: Callable[[], DevScores] | None = None
-    """Run on the main rank at each evaluation."""
+    """Scores the model's translations. The main rank runs it at each evaluation."""
     snapshot_every: int | None = None
     varying_shapes: bool = False

@@ -10,19 +10,15 @@ import time
 import psutil
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import save_file
 
 import llmmt
-from llmmt.train import checkpoints
-from llmmt.train.checkpoints import steps_in
+from llmmt.train.saving import shards, writer
+from llmmt.train.saving.folders import steps_in
 from llmmt.train.worker import Worker
+from tests.train.faults.runs import weights
 from tests.train.launching import one_device, options, two_ranks
 from tests.train.reference import flat, load, relative_error
-
-
-def weights(folder):
-    (file,) = folder.glob("*.safetensors")
-    return {name: tensor.float().numpy().tobytes() for name, tensor in load_file(file).items()}
 
 
 def family(process):
@@ -83,35 +79,6 @@ def test_killed_runs_end_with_the_same_weights(
 
 
 @pytest.fixture
-def job(tiny_neox, packed, tmp_path):
-    settings = {"model": tiny_neox, "data": packed, "out": tmp_path / "out", "batch_size": 4}
-    return settings | {"max_steps": 8, "save_every": 2, "learning_rate": 0.01}
-
-
-@pytest.fixture
-def unbroken(job, tmp_path):
-    llmmt.pretrain(**job | {"out": tmp_path / "unbroken"})
-    return tmp_path / "unbroken"
-
-
-@pytest.fixture
-def at_update(monkeypatch):
-    """Call `action(worker)` once, just before the given update."""
-
-    def arrange(number, action):
-        learn, calls = Worker.learn, iter(range(1, 10**6))
-
-        def interfering(worker, *arguments, **named):
-            if next(calls) == number:
-                action(worker)
-            return learn(worker, *arguments, **named)
-
-        monkeypatch.setattr(Worker, "learn", interfering)
-
-    return arrange
-
-
-@pytest.fixture
 def stopped(job, unbroken, at_update, tmp_path):
     """The folder of checkpoints, after SIGTERM during update 5."""
     at_update(5, lambda _: os.kill(os.getpid(), signal.SIGTERM))
@@ -127,7 +94,7 @@ def test_sigterm_saves_first_and_old_checkpoints_are_pruned(stopped, job, unbrok
 
 
 def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(stopped, job, unbroken, capsys):
-    with (stopped / "step-5/0.safetensors").open("r+b") as file:
+    with (stopped / "step-5/rank-0-0.safetensors").open("r+b") as file:
         file.seek(-100, os.SEEK_END)
         file.write(b"\xff")
     llmmt.pretrain(**job)
@@ -136,7 +103,7 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(stopped, job, 
 
 
 def test_with_no_sound_checkpoint_it_does_not_silently_start_again(stopped, job):
-    for file in stopped.glob("*/0.safetensors"):
+    for file in stopped.glob("*/rank-0-0.safetensors"):
         file.write_bytes(b"")
     with pytest.raises(llmmt.LlmmtError, match="Every checkpoint"):
         llmmt.pretrain(**job)
@@ -176,14 +143,22 @@ def test_a_run_moves_from_one_device_to_two_ranks_and_back_after_a_rank_dies(
     assert relative_error(moved, expected) < 1e-3
 
 
-def test_a_full_disk_leaves_the_last_checkpoint(job, unbroken, at_update, monkeypatch, tmp_path):
+@pytest.mark.parametrize("in_background", [False, True])
+def test_a_full_disk_leaves_the_last_checkpoint(
+    in_background, job, unbroken, monkeypatch, tmp_path
+):
     def fill(tensors, file):
+        if not (file.parent.parent / "step-2").exists():
+            return save_file(tensors, file)
         file.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as disk:
-        at_update(4, lambda _: disk.setattr(checkpoints, "save_file", fill))
-        with pytest.raises(llmmt.LlmmtError, match=r"No space left.*Earlier ones are intact"):
+        disk.setattr(shards, "save_file", fill)
+        disk.setattr(writer, "_WORTH_A_THREAD_BYTES", 1 if in_background else 2**40)
+        with pytest.raises(
+            llmmt.LlmmtError, match=r"No space left.*Earlier checkpoints are intact"
+        ):
             llmmt.pretrain(**job)
     assert [p.name for p in (tmp_path / "out.partial/checkpoints").iterdir()] == ["step-2"]
     llmmt.pretrain(**job)

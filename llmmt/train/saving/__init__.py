@@ -1,0 +1,1 @@
+"""How checkpoints and models reach the disk while training goes on."""
