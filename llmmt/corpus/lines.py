@@ -58,13 +58,13 @@ def _tidied(block: str) -> str:
         block = block.removesuffix("\x1a") + "\n"  # Ctrl-Z, as `copy` leaves it on Windows
     if "\r" in block:
         block = block.replace("\r\r\n", "\n").replace("\r\n", "\n")
-    if "\ufeff" in block:  # files joined with `cat` keep a byte-order mark at each seam
+    if "\ufeff" in block:  # files joined with `cat` keep each part's byte-order mark
         block = block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
     return block
 
 
 def _refuse_bad_line(path: Path, encoding: str) -> None:
-    """Read again by line, which is slow, to say where the fault is."""
+    """Raise an error that names the faulty line. This second, slow pass finds it."""
     with open_text(path, encoding, "surrogateescape") as file:
         lines = iter(lambda: file.readline(MOST_LINE_CHARS + 1), "")
         for _ in checked_lines(lines, str(path), encoding):
@@ -77,12 +77,12 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
 
 
 def without_blank_surplus(lines: list[str], count: int) -> list[str]:
-    """The first `count` lines, if only blank ones follow: those shift nothing. Otherwise all."""
+    """The first `count` lines, if only blank ones follow. Otherwise all the lines."""
     return lines if any(lines[count:]) else lines[:count]
 
 
 def sentence_blocks(path: Path, encoding: str) -> Iterator[list[str]]:
-    """`one_line` of each line, a block at a time."""
+    """The lines of a file in blocks, each cleaned as `one_line` does."""
     for block in text_blocks(path, encoding):
         lines = without_inner_breaks(block).replace("\t", " ").split("\n")
         yield list(map(str.strip, lines[:-1]))

@@ -30,7 +30,7 @@ class PairCount(NamedTuple):
 
 
 class Corpus(ReadOptions):
-    """Files holding both sides, or two aligned files. It streams, as often as asked."""
+    """Files holding both sides, or two aligned files. Each pass streams them from disk again."""
 
     def __str__(self) -> str:
         return " and ".join(map(shown_name, self.files[:2])) + " etc." * (len(self.files) > 2)
@@ -84,6 +84,6 @@ class Corpus(ReadOptions):
 
 
 def write_pairs(path: Path, pairs: Iterable[Pair]) -> None:
-    """Source, tab, target. The reader has made sure that no sentence holds a tab or a break."""
+    """Write plain TSV. It needs no quoting, as the reader leaves no tab or break in a sentence."""
     with path.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(f"{source}\t{target}\n" for source, target in pairs)

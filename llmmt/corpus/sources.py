@@ -1,4 +1,4 @@
-"""From what a user calls a corpus to files on disk."""
+"""Resolving a corpus's name to files on disk."""
 
 import re
 from collections.abc import Sequence

@@ -37,7 +37,7 @@ def read_aligned(reading: ReadOptions) -> Iterator[Block]:
     surplus, has_text = 0, False
     for block in chain([sources, targets], source_blocks, target_blocks):
         surplus, has_text = surplus + len(block), has_text or any(block)
-    if has_text:  # blank lines after the end of both texts shift nothing
+    if has_text:  # surplus blank lines at the end do not affect the alignment
         short, long = files if targets else files[::-1]
         raise LlmmtError(
             f"{short} has {done:,} lines but {long} has {done + surplus:,}. Each line needs its "

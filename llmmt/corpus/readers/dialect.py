@@ -53,7 +53,7 @@ def find_delimiter(path: Path, block: str, reading: ReadOptions) -> str:
 
 
 def find_quotes(path: Path, block: str, delimiter: str, width: int) -> Quotes:
-    """Crawls keep quotation marks as text; spreadsheets add their own. `block` has some."""
+    """Whether the quotation marks in `block` are text, as in crawls, or CSV quoting."""
     sep = re.escape(delimiter)
     quoted, bare = '"(?:[^"]|"")*+"', f'[^"{sep}\n]*+'
     # The block may end inside a cell that runs over several lines.

@@ -1,4 +1,4 @@
-"""From files to blocks of sentences, by the reader that their suffix calls for."""
+"""Choosing each file's reader by its suffix."""
 
 from collections.abc import Iterator
 from dataclasses import replace

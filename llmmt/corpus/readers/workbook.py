@@ -18,7 +18,7 @@ from llmmt.runtime.files import require_file
 
 MOST_WORKBOOK_BYTES = 1 << 30
 _EXCEL_ROWS = 1_048_576
-_NOT_TEXT = "\0"  # no cell can hold it, so it marks one whose text Excel has replaced
+_NOT_TEXT = "\0"  # marks a cell that Excel converted, such as a date; no real cell can hold it
 
 
 def read_workbook(path: Path, reading: ReadOptions) -> Iterator[LabelledBlock]:
@@ -35,7 +35,10 @@ def read_workbook(path: Path, reading: ReadOptions) -> Iterator[LabelledBlock]:
 
 
 def _check_parts(path: Path) -> None:
-    """openpyxl has no limits of its own, and reads a formula with no result as an empty cell."""
+    """Refuse an oversized workbook, or a formula with no stored result.
+
+    openpyxl has no limits of its own, and would read such a formula as an empty cell.
+    """
     with zipfile.ZipFile(path) as archive:
         size = sum(part.file_size for part in archive.infolist())
         check_expansion(path, size)

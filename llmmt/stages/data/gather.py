@@ -60,7 +60,7 @@ Parts = Annotated[
 
 
 def part_inputs(opened: Iterable[tuple[Part, Corpus]]) -> dict[str, tuple[Path, ...]]:
-    """For an `Output`: each part counts by its contents and its options, not by its name."""
+    """The inputs of an `Output`. A part's contents and options make it stale, not its name."""
     inputs = {}
     for number, (part, corpus) in enumerate(opened, 1):
         options = part.model_dump_json(exclude={"corpus"}, exclude_defaults=True)
@@ -120,7 +120,7 @@ def gather(job: GatherJob) -> Manifest:
 
 
 def _sample(pairs: Iterable[Pair], total: int, wanted: int, rng: random.Random) -> Iterator[Pair]:
-    """Selection sampling: every subset is as likely, the order is kept, and nothing is held."""
+    """Selection sampling: a uniform sample that keeps the order and needs no memory."""
     for left, pair in zip(range(total, 0, -1), pairs, strict=True):
         if rng.random() * left < wanted:
             wanted -= 1
