@@ -18,7 +18,7 @@ def with_shared_options(corpus: Corpus, shared: dict[str, Any], main: Corpus | N
     if "encoding" in shared and all(map(is_utf8, corpus.files)):
         del shared["encoding"]
     if "columns" in shared and isinstance(shared["columns"][0], int):
-        unnumbered = replace(corpus, **shared | {"columns": None})
+        unnumbered = replace(replace(corpus, **shared), columns=None)
         if is_own(corpus.files[0]) or (main and _sample(unnumbered) and not _is_overridden(main)):
             del shared["columns"]
     dialect = ("delimiter", "quotes", "sheet")

@@ -46,9 +46,9 @@ def _rows(path: Path, reading: ReadOptions) -> Iterator[list[str]]:
             raise LlmmtError(f"{path}: {'.'.join(keys)} is not text. Name other --columns.")
     number = unpacked = 0
     for batch in batches(path, columns if all(map(is_text.get, columns)) else columns[:2]):
-        for values in zip(*batch, strict=True):
+        for cells in zip(*batch, strict=True):
             number += 1
-            row = [sentence(value, path, "row", number) for value in values]
+            row = [sentence(cell, path, "row", number) for cell in cells]
             unpacked += len(row[0]) + len(row[1]) + 1
             yield row
         check_expansion(path, unpacked)
