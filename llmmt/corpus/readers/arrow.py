@@ -11,7 +11,7 @@ from typing import Any
 
 from llmmt.corpus.readers.blocks import LabelledBlock, ReadOptions, in_blocks
 from llmmt.corpus.readers.keys import KeyPath, choose_keys
-from llmmt.corpus.readers.records import NOT_A_STRING, sentence
+from llmmt.corpus.readers.records import NOT_A_STRING, sentences
 from llmmt.corpus.streams import check_expansion, most_unpacked
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import require_file
@@ -28,7 +28,7 @@ def read_arrow(path: Path, reading: ReadOptions) -> Iterator[LabelledBlock]:
         raise LlmmtError(f"{path} cannot be read: {error}. Check it, or copy it again.") from None
 
 
-def _rows(path: Path, reading: ReadOptions) -> Iterator[list[str]]:
+def _rows(path: Path, reading: ReadOptions) -> Iterator[Sequence[str]]:
     from pyarrow import ipc, parquet
 
     is_arrow = path.suffix.lower() == ".arrow"
@@ -48,7 +48,7 @@ def _rows(path: Path, reading: ReadOptions) -> Iterator[list[str]]:
     for batch in batches(path, columns if all(map(is_text.get, columns)) else columns[:2]):
         for cells in zip(*batch, strict=True):
             number += 1
-            row = [sentence(cell, path, "row", number) for cell in cells]
+            row = sentences(cells, path, "row", number)
             unpacked += len(row[0]) + len(row[1]) + 1
             yield row
         check_expansion(path, unpacked)

@@ -2,8 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -28,20 +29,21 @@ def read_json(path: Path, reading: ReadOptions) -> Iterator[LabelledBlock]:
     return in_blocks(_rows(path, reading))
 
 
-def sentence(value: Any, place: str | Path, unit: str, number: int) -> str:
-    """`value` if it is valid text, and the empty string for a null."""
-    is_text = isinstance(value, str) and len(value) <= MOST_LINE_CHARS
-    if is_text and (value.isprintable() or not NOT_TEXT.search(value)):
-        return value
-    if value is None:
-        return ""
-    raise LlmmtError(
-        f"{place}, {unit} {number}: {str(value)[:40]!r} is not valid text of at most "
-        f"{MOST_LINE_CHARS:,} characters. Mend it, or name other --columns."
-    )
+def sentences(values: Sequence[Any], path: Path, unit: str, number: int) -> Sequence[str]:
+    """`values` if they are valid text, with the empty string for a null."""
+    for value in values:
+        is_text = isinstance(value, str) and len(value) <= MOST_LINE_CHARS
+        if value is not None and not (
+            is_text and (value.isprintable() or not NOT_TEXT.search(value))
+        ):
+            raise LlmmtError(
+                f"{path}, {unit} {number}: {str(value)[:40]!r} is not valid text of at most "
+                f"{MOST_LINE_CHARS:,} characters. Mend it, or name other --columns."
+            )
+    return values if all(values) else [value or "" for value in values]
 
 
-def _rows(path: Path, reading: ReadOptions) -> Iterator[list[str]]:
+def _rows(path: Path, reading: ReadOptions) -> Iterator[Sequence[str]]:
     values = _values(path, reading.encoding)
     if not (head := list(islice(values, _SAMPLED))):
         return
@@ -49,26 +51,32 @@ def _rows(path: Path, reading: ReadOptions) -> Iterator[list[str]]:
     prefix = common_prefix(paths)
     while prefix and any(keys[len(prefix)].isdecimal() for keys in paths):
         prefix = prefix[:-1]  # the items of that list are fields, not records
-    fields, count = [keys[len(prefix) :] for keys in paths], 0
+    pick, count = _picker([keys[len(prefix) :] for keys in paths]), 0
     for line, value in chain(head, values):
-        is_plain = not prefix and isinstance(value, dict)
-        for record in (value,) if is_plain else _records(value, prefix, path):
+        for record in _records(value, prefix, path):
             count += 1
-            unit, number = ("line", line) if line else ("record", count)
+            unit = "line" if line else "record"
             try:
-                row = [sentence(_field(record, keys), path, unit, number) for keys in fields]
+                row = sentences(pick(record), path, unit, line or count)
             except (KeyError, TypeError):
                 has = ", ".join(list(record)[:8]) if isinstance(record, dict) else "no keys"
                 source, target = map(".".join, paths[:2])
                 raise LlmmtError(
-                    f"{path}, {unit} {number}: {source!r} and {target!r} are not both there "
-                    f"(it has {has}). Mend it, or name other --columns."
+                    f"{path}, {unit} {line or count}: {source!r} and {target!r} are not both "
+                    f"there (it has {has}). Mend it, or name other --columns."
                 ) from None
             if count > 1 or not _is_header(row, reading):
                 yield row
 
 
-def _is_header(row: list[str], reading: ReadOptions) -> bool:
+def _picker(fields: list[KeyPath]) -> Callable[[Any], Sequence[Any]]:
+    """A function from a record to its values at `fields`."""
+    if all(len(keys) == 1 for keys in fields):
+        return itemgetter(*chain(*fields))
+    return lambda record: [_field(record, keys) for keys in fields]
+
+
+def _is_header(row: Sequence[str], reading: ReadOptions) -> bool:
     """Whether a record only names the languages, as {"source": "en", "target": "ja"} does."""
     return all(names_language(*x, reading.langs) for x in zip(row, reading.langs, strict=False))
 
@@ -86,20 +94,21 @@ def _field(record: Any, keys: KeyPath) -> Any:
     return value
 
 
-def _records(value: Any, prefix: KeyPath, path: Path, depth: int = 0) -> Iterator[Any]:
+def _records(value: Any, prefix: KeyPath, path: Path, depth: int = 0) -> Iterable[Any]:
     """The objects at `prefix`. Lists on the way are gone through, as the turns of dialogues are."""
+    while prefix and isinstance(value, dict):
+        if prefix[0] == ANY_KEY:
+            value = [inner for inner in value.values() if isinstance(inner, dict | list)]
+        elif prefix[0] in value:
+            value = value[prefix[0]]
+        else:
+            return [{}]  # which lacks the sides, and is refused for that
+        prefix = prefix[1:]
+    if not isinstance(value, list):
+        return () if value is None else (value,)
     if depth > MOST_JSON_DEPTH:
         raise _too_deep(path)
-    if isinstance(value, list):
-        for item in value:
-            yield from _records(item, prefix, path, depth + 1)
-    elif prefix and isinstance(value, dict) and prefix[0] == ANY_KEY:
-        nested = [inner for inner in value.values() if isinstance(inner, dict | list)]
-        yield from _records(nested, prefix[1:], path, depth + 1)
-    elif prefix and isinstance(value, dict) and prefix[0] in value:
-        yield from _records(value[prefix[0]], prefix[1:], path, depth + 1)
-    elif value is not None:
-        yield {} if prefix else value
+    return chain.from_iterable(_records(item, prefix, path, depth + 1) for item in value)
 
 
 def _samples(values: list[Any], reading: ReadOptions, path: Path) -> dict[KeyPath, list[str]]:
