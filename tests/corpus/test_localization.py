@@ -134,3 +134,14 @@ def test_xml_names_its_own_encoding_unless_the_option_does(save, declared, encod
     text = f'<?xml version="1.0" encoding="{declared}"?><!DOCTYPE tmx SYSTEM "tmx14.dtd">'
     path = save("a.tmx", f"{text}<tmx><tu>{unit}</tu></tmx>", encoding)
     assert read(path, encoding=option) == [("Sea", "海")]
+
+
+def test_concatenated_catalogues_are_refused(save):
+    with pytest.raises(LlmmtError, match="msgid twice"):
+        read(save("a.po", PO.replace("fr_FR", "it") + PO), langs="en-fr")
+
+
+@pytest.mark.parametrize("doctype", ["", '<!DOCTYPE tmx SYSTEM "tmx14.dtd">'])
+def test_an_html_entity_is_named(save, doctype):
+    with pytest.raises(LlmmtError, match=r"nbsp.*line 2|line 2.*nbsp"):
+        read(save("a.tmx", f"{doctype}<tmx>\n<tu><tuv><seg>a&nbsp;b</seg></tuv></tu></tmx>"))

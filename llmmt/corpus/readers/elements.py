@@ -34,6 +34,8 @@ def read_elements(stream: IO[Any], name: str, tags: Collection[str]) -> Iterator
         try:
             chunk = stream.read(_CHUNK_BYTES)
             parser.feed(chunk) if chunk else parser.close()
+            for entry in parser.feed_error_log.filter_from_errors():  # an unknown entity, say
+                raise etree.XMLSyntaxError(f"{entry.message}, line {entry.line}", 0, 0, 0)
         except etree.XMLSyntaxError as error:
             raise LlmmtError(
                 f"{name} is not well-formed XML, or is beyond a limit: {error.msg}. Mend it "

@@ -25,7 +25,7 @@ _READERS: dict[str, Reader] = {
     **dict.fromkeys(SHARD_FORMATS, read_arrow),
     **dict.fromkeys(["tmx", "xml"], read_xml),
     **dict.fromkeys(["xlf", "xliff", "sdlxliff", "mqxliff", "mxliff"], read_xliff),
-    **dict.fromkeys(["po", "pot"], read_po),
+    "po": read_po,
     **dict.fromkeys(["xlsx", "xlsm"], read_workbook),
 }
 

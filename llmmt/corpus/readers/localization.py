@@ -64,9 +64,12 @@ def read_po(path: Path, reading: ReadOptions) -> Iterator[LabelledBlock]:
     """Fuzzy entries count as untranslated, and obsolete ones are left out."""
     from babel.messages import pofile
 
+    lines = list(_po_lines(path, reading.encoding))
     try:
-        lines = _po_lines(path, reading.encoding)
         catalog = pofile.read_po(lines, ignore_obsolete=True, abort_invalid=True)
+        # Babel would keep the first of each, and the last header's language.
+        if sum(line.startswith("msgid ") for line in lines) > len(catalog) + 1:
+            raise LlmmtError(f"{path} has a msgid twice. Join catalogues with gettext's msgcat.")
         yield from in_blocks(_po_rows(catalog))
     except pofile.PoFileError as error:
         reason = str(error).rpartition(" on ")[0]

@@ -121,7 +121,7 @@ def _samples(values: list[Any], reading: ReadOptions, path: Path) -> dict[KeyPat
             samples[keys].append(leaf if isinstance(leaf, str) else NOT_A_STRING * bool(leaf))
     samples.pop((), None)
     for keys in asked:  # below an object that is empty so far, as the references of WMT25 can be
-        if len(keys) > 1 and keys[:1] in samples:
+        if len(keys) > 1 and keys[:1] in samples and not any(samples[keys[:1]]):
             samples.setdefault(keys, [])
     return samples
 
