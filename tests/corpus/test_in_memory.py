@@ -8,6 +8,7 @@ import pytest
 
 import llmmt
 from llmmt.corpus.lines import read_lines
+from llmmt.corpus.pairs import write_pairs
 from llmmt.corpus.spec import CorpusSpec, TextFiles
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.settings import Settings
@@ -94,3 +95,16 @@ def test_lists_of_strings_are_told_from_lists_of_paths():
     assert texts({"old": ["a"], "new": ["a"]}) == {"old": ["a"], "new": ["a"]}
     for paths in ["out.de"], ["hyp", "hyp.2"], ["runs/a", "my output.txt"]:
         assert list(map(str, Texts.parse({"files": paths}).files)) == paths
+
+
+def test_sft_on_lists_trains_as_on_files(tmp_path, pairs, tiny_llama):
+    def weights(name, train, dev):
+        options = {"langs": "en-ja", "epochs": 1, "batch_size": 8, "precision": "fp32"}
+        llmmt.sft(train, dev=dev, model=tiny_llama, out=tmp_path / name, **options)
+        return (tmp_path / name / "adapter_model.safetensors").read_bytes()
+
+    train, dev = pairs[:8], pairs[8:12]
+    write_pairs(tmp_path / "train.tsv", train)
+    write_pairs(tmp_path / "dev.tsv", dev)
+    from_files = weights("files", tmp_path / "train.tsv", tmp_path / "dev.tsv")
+    assert weights("lists", data_set(train), dev) == from_files
