@@ -1,7 +1,7 @@
 """Getting a causal LM ready to train: what pretraining, fine-tuning and planning share."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from llmmt.models.fast import use_fp8
 from llmmt.models.folders import ModelFolder
 from llmmt.models.lora import Lora
 from llmmt.models.objective import NextTokenLoss
+from llmmt.models.quantization import linear_layers
 from llmmt.models.saving import save_model
 from llmmt.models.size import ModelSize
 from llmmt.runtime.devices import compute_dtype, default_device
@@ -29,10 +30,17 @@ def size_of(folder: ModelFolder, lora: Lora | None) -> ModelSize:
     """From the config alone, so that a job that cannot fit is refused before any download."""
     meta = torch.device("meta")
     model = loading.empty_causal_lm(folder, torch.float32, meta)
-    if lora:
-        with meta:
-            lora.attach(model, folder)
-    return ModelSize.of(model)
+    if not lora:
+        return ModelSize.of(model)
+    frozen = sum(layer.weight.numel() for layer in linear_layers(model).values())
+    ends = (model.get_input_embeddings(), model.get_output_embeddings())
+    with meta:
+        lora.attach(model, folder)
+    return replace(
+        ModelSize.of(model),
+        quantized=frozen if _is_four_bit(folder, lora) else 0,
+        adapted_embeddings=ends != (model.get_input_embeddings(), model.get_output_embeddings()),
+    )
 
 
 @dataclass(frozen=True)
