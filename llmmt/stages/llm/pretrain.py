@@ -100,7 +100,6 @@ def pretrain(job: PretrainJob) -> Manifest:
             training,
             trainable_model.save,
             dev,
-            dev_before=("mono_loss",) if job.mono_dev else (),
             snapshot_every=job.snapshot_every,
         )
         train(task, job, plan, group, draft)
