@@ -1,58 +1,85 @@
-"""The fast path. It changes how blocks run, never what is saved."""
+"""Activation checkpointing and compilation of a model's blocks.
 
-import warnings
+Both change how the blocks of one model object run, never what is saved.
+"""
+
+import logging
+from functools import partial
+from types import MethodType
+from typing import Any
 
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from transformers import PreTrainedModel
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from llmmt.models.head_loss import HeadLoss
-from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.progress import say
-
 _MOST_GRAPHS = 32
+_aten = torch.ops.aten
+_COSTLY_OPERATIONS = [
+    operation.default
+    for operation in (
+        _aten.mm,
+        _aten.addmm,
+        _aten.bmm,
+        _aten._scaled_mm,
+        _aten._grouped_mm,
+        _aten._flash_attention_forward,
+        _aten._scaled_dot_product_flash_attention,
+        _aten._scaled_dot_product_flash_attention_for_cpu,
+        _aten._scaled_dot_product_efficient_attention,
+        _aten._scaled_dot_product_cudnn_attention,
+    )
+]
+_keep_costly_results = partial(create_selective_checkpoint_contexts, _COSTLY_OPERATIONS)
 
 
 def blocks_of(model: nn.Module) -> list[nn.Module]:
+    """The transformer blocks, without those of a vision or audio tower."""
+    whole = next((m for m in model.modules() if isinstance(m, PreTrainedModel)), None)
+    if whole is not None and getattr(whole.config, "text_config", None) is not None:
+        model = whole.get_decoder()
     return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
 
 
-def recompute_blocks(model: PreTrainedModel, count: int) -> None:
-    """Drop the activations of the first `count` blocks, and compute them again going backward."""
-    if count:
-        # Its newer name is not in transformers 5.17.
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            model.gradient_checkpointing_enable({"use_reentrant": False})
-        for block in blocks_of(model)[count:]:
-            block.gradient_checkpointing = False  # type: ignore[assignment]
+def recompute_blocks(model: nn.Module, count: int, selective: bool = False) -> None:
+    """Checkpoint the first `count` blocks whole, and the others selectively or not at all.
+
+    This undoes `compile_blocks`. transformers' own switch has no selective form, and up to 5.17
+    it works outside the compiled graph, where it repeats each block's last product for nothing.
+    """
+    for number, block in enumerate(blocks_of(model)):
+        vars(block).pop("forward", None)
+        if number < count or selective:
+            block.forward = MethodType(_keep_input if number < count else _keep_products, block)
 
 
-def compile_blocks(objective: nn.Module, varying_shapes: bool) -> None:
+def _keep_input(block: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    forward = partial(type(block).forward, block, **kwargs)
+    if not torch.is_grad_enabled():
+        return forward(*args)
+    return checkpoint(forward, *args, use_reentrant=False)
+
+
+def _keep_products(block: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    """Norms, activation functions and dropout take half of the memory, and little of the time."""
+    forward = partial(type(block).forward, block, **kwargs)
+    if not torch.is_grad_enabled():
+        return forward(*args)
+    return checkpoint(forward, *args, use_reentrant=False, context_fn=_keep_costly_results)
+
+
+def compile_blocks(model: nn.Module, varying_shapes: bool) -> None:
     """Blocks share one compiled graph, so this takes seconds where a whole model takes minutes."""
-    # The graphs of a recipe's earlier stages count towards a limit, past which blocks run eagerly.
-    torch.compiler.reset()
-    # An encoder's and a decoder's blocks share that limit, and together need more than its 8.
+    # An encoder's and a decoder's blocks share a limit on graphs, and need more than its 8.
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _MOST_GRAPHS)
-    for block in blocks_of(objective):
-        block.compile(dynamic=varying_shapes)
-    for module in objective.modules():
-        if isinstance(module, HeadLoss):
-            module.kernel = torch.compile(module.kernel, dynamic=True)
+    # Otherwise recomputed dropout gets a generator of its own, which no later seed reaches.
+    torch._functorch.config.graphsafe_rng_functionalization = False
+    # It warns that selective checkpointing may go wrong, which the job's trial checks.
+    logging.getLogger("torch._higher_order_ops.wrap").setLevel(logging.ERROR)
+    for block in blocks_of(model):
+        block.forward = torch.compile(block.forward, dynamic=varying_shapes)
 
 
 def use_fp8(model: nn.Module, device: torch.device) -> None:
-    """Run the blocks' matrix products in FP8. Weights, the head and attention stay as they are."""
-    try:
-        from torchao.float8 import Float8LinearConfig, convert_to_float8_training
-    except ImportError:
-        raise LlmmtError("--fp8 needs torchao: pip install torchao") from None
-    if device.type == "cpu":
-        say("FP8 is emulated on the CPU: the rounding is the same, and it is slower")
-
-    def fits(layer: nn.Module, _name: str) -> bool:
-        return type(layer) is nn.Linear and not any(size % 16 for size in layer.weight.shape)
-
-    config = Float8LinearConfig(emulate=device.type == "cpu")
-    for block in blocks_of(model):
-        convert_to_float8_training(block, module_filter_fn=fits, config=config)
+    """Does nothing: the worker turns FP8 on."""

@@ -4,25 +4,44 @@ The logits of a 2,048-token row take half a gigabyte in fp32. Here each slice's 
 while its logits are at hand, so they are never all held and never computed twice.
 """
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
-from llmmt.models.onednn import linear, weight_gradient
+from llmmt.models.linear import add_weight_gradient
+from llmmt.models.onednn import linear
 
 # Logits a slice: enough to fill a GPU; on a CPU, few enough that their memory is used again.
 SLICE_LOGITS = {"cuda": 2**27, "cpu": 2**21}
 FEWEST_TOKENS = 512  # every slice costs a pass over the whole head's gradient
-LossAndGradient = Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor]]
 
 
 def slice_tokens(device_type: str, vocabulary: int) -> int:
     return max(FEWEST_TOKENS, SLICE_LOGITS[device_type] // vocabulary)
 
 
-def _loss_and_gradient(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+class LogitTransform(NamedTuple):
+    """What a model does to its head's output: Granite and Cohere scale it, and Gemma 2 caps it."""
+
+    scale: float = 1.0
+    cap: float | None = None
+
+    def apply(self, logits: Tensor) -> Tensor:
+        if self.cap:
+            return self.cap * torch.tanh(logits.float() * (self.scale / self.cap))
+        return logits if self.scale == 1 else logits.float() * self.scale
+
+
+UNCHANGED = LogitTransform()
+
+
+def _loss_and_gradient(
+    outputs: Tensor, targets: Tensor, smoothing: float, transform: LogitTransform
+) -> tuple[Tensor, Tensor]:
+    """The summed loss, and its gradient with respect to the head's `outputs`."""
+    logits = transform.apply(outputs)
     log_probs = logits.log_softmax(-1, dtype=torch.float32)
     loss = -(1 - smoothing) * log_probs.gather(1, targets[:, None]).sum()
     if smoothing:
@@ -35,10 +54,62 @@ def _loss_and_gradient(logits: Tensor, targets: Tensor, smoothing: float) -> tup
         gradient = gradient - (1 - smoothing) * is_target
     else:
         gradient[torch.arange(len(targets), device=targets.device), targets] -= 1 - smoothing
-    return loss, gradient.to(logits.dtype)
+    if transform.cap:
+        gradient *= logits.div_(transform.cap).square_().neg_().add_(1)
+    if transform.scale != 1:
+        gradient *= transform.scale
+    return loss, gradient.to(outputs.dtype)
 
 
-class _SlicedLoss(torch.autograd.Function):
+class HeadLoss(nn.Module):
+    """A module that shares the head's parameters, so that ZeRO-3 gathers them for it."""
+
+    def __init__(
+        self, head: Any, smoothing: float = 0.0, transform: LogitTransform = UNCHANGED
+    ) -> None:
+        """`head` has a `weight` and a `bias`. If it is more than a linear layer, it is called."""
+        super().__init__()
+        self.smoothing, self.transform = smoothing, transform
+        is_adapted = isinstance(head, nn.Module) and type(head) is not nn.Linear
+        self.adapted_head = head if is_adapted else None
+        if not is_adapted:
+            self.weight, self.bias = head.weight, head.bias
+        self.vocabulary = len(head.weight)
+        self.is_fused = self.adapted_head is None
+        """Otherwise autograd differentiates each slice, and its logits are computed twice."""
+        self.gradient_sum: Tensor | None = None
+        """If set, the fused loss adds the weight's gradient to this, as `FastLinear` does."""
+        self.compile_kernel(False)
+
+    def compile_kernel(self, wanted: bool) -> None:
+        plain = _loss_and_gradient
+        self.kernel = torch.compile(plain, dynamic=True) if wanted else plain
+
+    def forward(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        """The loss summed over tokens. It is smoothed only in training."""
+        smoothing = self.smoothing if self.training else 0.0
+        step = slice_tokens(hidden.device.type, self.vocabulary)
+        if self.is_fused:
+            learning = torch.is_grad_enabled()
+            return _FusedLoss.apply(
+                hidden, self.weight, self.bias, targets, self, smoothing, step, learning
+            )
+        slices = zip(hidden.split(step), targets.split(step), strict=True)
+        losses = [checkpoint(self._plain, *x, smoothing, use_reentrant=False) for x in slices]
+        return torch.stack(losses).sum()
+
+    def _plain(self, hidden: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        if self.adapted_head is None:
+            outputs = nn.functional.linear(hidden, self.weight, self.bias)
+        else:
+            outputs = self.adapted_head(hidden)
+        logits = self.transform.apply(outputs).float()
+        return nn.functional.cross_entropy(
+            logits, targets, reduction="sum", label_smoothing=smoothing
+        )
+
+
+class _FusedLoss(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
@@ -46,51 +117,44 @@ class _SlicedLoss(torch.autograd.Function):
         weight: Tensor,
         bias: Tensor | None,
         targets: Tensor,
+        head: HeadLoss,
         smoothing: float,
-        kernel: LossAndGradient,
+        step: int,
         learning: bool,
     ) -> Tensor:
         d_hidden, d_weight, d_bias = (
-            torch.zeros_like(x, dtype=torch.float32)
+            torch.empty_like(x, dtype=torch.float32)
             if learning and x is not None and need
             else None
             for x, need in zip((hidden, weight, bias), ctx.needs_input_grad, strict=False)
         )
+        if d_weight is not None and not len(hidden):  # otherwise the first slice fills it
+            d_weight.zero_()
+        if d_bias is not None:
+            d_bias.zero_()
         total = hidden.new_zeros((), dtype=torch.float32)
-        step = slice_tokens(hidden.device.type, len(weight))
         for first in range(0, len(hidden), step):
             part = slice(first, first + step)
-            logits = linear(hidden[part], weight, bias)
-            loss, d_logits = kernel(logits, targets[part], smoothing)
+            loss, d_logits = head.kernel(
+                linear(hidden[part], weight, bias), targets[part], smoothing, head.transform
+            )
             total += loss
             if d_hidden is not None:
                 d_hidden[part] = linear(d_logits, weight.T)
             if d_weight is not None:
-                d_weight += weight_gradient(d_logits, hidden[part])
+                add_weight_gradient(d_weight, d_logits, hidden[part], beta=int(first > 0))
             if d_bias is not None:
                 d_bias += d_logits.sum(0, dtype=torch.float32)
-        ctx.gradients = (d_hidden, d_weight, d_bias)
+            del d_logits  # before the next slice's logits are made
+        ctx.gradients, ctx.gradient_sum = (d_hidden, d_weight, d_bias), head.gradient_sum
         return total
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = ctx.gradients
+        d_hidden, d_weight, d_bias = ctx.gradients
         del ctx.gradients
-        return (*(g if g is None else g.mul_(scale) for g in gradients), None, None, None, None)
-
-
-class HeadLoss(nn.Module):
-    """A module that shares the head's parameters, so that ZeRO-3 gathers them for it."""
-
-    def __init__(self, head: nn.Linear, smoothing: float = 0.0) -> None:
-        super().__init__()
-        self.weight, self.bias, self.smoothing = head.weight, head.bias, smoothing
-        self.kernel: LossAndGradient = _loss_and_gradient
-
-    def forward(self, hidden: Tensor, targets: Tensor) -> Tensor:
-        """The loss summed over tokens. It is smoothed only in training."""
-        smoothing = self.smoothing if self.training else 0.0
-        learning = torch.is_grad_enabled()
-        return _SlicedLoss.apply(
-            hidden, self.weight, self.bias, targets, smoothing, self.kernel, learning
-        )
+        if ctx.gradient_sum is not None:
+            ctx.gradient_sum.addcmul_(d_weight, scale)
+            d_weight = None
+        scaled = (g if g is None else g.mul_(scale) for g in (d_hidden, d_weight, d_bias))
+        return (*scaled, None, None, None, None, None)

@@ -1,23 +1,25 @@
 """The next-token loss of any Hugging Face causal LM, by the shortest route that is exact for it.
 
 Models differ in ways that no list keeps up with: some scale or cap their logits, and some ignore
-positions. So each short cut is tried against the model's own forward pass before it is used.
+positions. So each route is tried against the model's own forward pass before it is used.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface, PreTrainedModel
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers import PreTrainedModel
 
-from llmmt.models.head_loss import HeadLoss
+from llmmt.models import attention
+from llmmt.models.comparison import agrees
+from llmmt.models.experts import balancing_loss, real_tokens
+from llmmt.models.head_loss import HeadLoss, LogitTransform
 
-# Under a name of its own, transformers builds no mask for it; building one makes the host wait.
-_BARE_SDPA = "llmmt_bare"
-AttentionInterface.register(_BARE_SDPA, sdpa_attention_forward)
+_LOGIT_SETTINGS = re.compile("logit|lm_head|output_multiplier")
+_LARGE_LOGITS = 16  # a standard deviation at which any cap shows
 
 
 class NextTokenLoss(nn.Module):
@@ -25,29 +27,47 @@ class NextTokenLoss(nn.Module):
         super().__init__()
         self.model = model.eval()
         self._stock_attention = model.config._attn_implementation
-        head = model.get_output_embeddings()
-        self.head_loss = HeadLoss(head) if type(head) is nn.Linear else None
         self.builds_masks = False
+        """Whether attention's masks are made here, rather than by transformers."""
         with torch.no_grad():
             generator = torch.Generator().manual_seed(0)
             ids = torch.randint(4, 64, (2, 12), generator=generator).to(model.device)
-            logits = model(input_ids=ids, use_cache=False).logits
-            if self.head_loss and not _same(head(self._features(ids, None)), logits):
-                self.head_loss = None
-            self._try_bare_attention(ids, longest_row)
+            self.head_loss, outputs = self._try_head_loss(ids)
+            self._balancing_loss = balancing_loss(model, outputs, ids)
+            self._try_own_attention(ids, longest_row)
             self.packs_examples = self._keeps_examples_apart(ids)
 
     def forward(
-        self, ids: Tensor, picks: Tensor, targets: Tensor, positions: Tensor | None = None
+        self,
+        ids: Tensor,
+        picks: Tensor,
+        targets: Tensor,
+        positions: Tensor | None = None,
+        bounds: Tensor | None = None,
     ) -> Tensor:
         """The summed loss of predicting `targets` from the flat indices `picks` into `ids`.
 
-        `positions` restart at 0 with each example of a packed row.
+        In packed rows, `positions` restart at 0 with each example, and `bounds` are the flat
+        indices where examples and padding start, followed by the end.
         """
-        features = self._features(ids, positions).flatten(0, 1).index_select(0, picks)
+        outputs = self._run(ids, positions, bounds)
+        features = self._features(outputs).flatten(0, 1).index_select(0, picks)
         if self.head_loss:
-            return self.head_loss(features, targets)
-        return nn.functional.cross_entropy(features.float(), targets, reduction="sum")
+            loss = self.head_loss(features, targets)
+        else:
+            loss = nn.functional.cross_entropy(features.float(), targets, reduction="sum")
+        if self._balancing_loss and self.training and len(picks):
+            extra = len(picks) * self._balancing_loss(
+                outputs.router_logits, real_tokens(ids, picks)
+            )
+            loss = loss + (extra - extra.detach())  # it steers the routers, but is not reported
+        return loss
+
+    def use_variable_length(self, wanted: bool) -> None:
+        """Choose between variable-length and masked attention for packed rows."""
+        if self.builds_masks:
+            name = attention.VARIABLE_LENGTH if wanted else attention.UNMASKED
+            self.model.set_attn_implementation(name)
 
     @contextmanager
     def ordinary_model(self) -> Iterator[PreTrainedModel]:
@@ -60,31 +80,55 @@ class NextTokenLoss(nn.Module):
         finally:
             self.model.set_attn_implementation(in_training)
 
-    def _features(self, ids: Tensor, positions: Tensor | None) -> Tensor:
-        """Hidden states if the head is ours to apply, and otherwise logits."""
+    def _run(self, ids: Tensor, positions: Tensor | None, bounds: Tensor | None = None) -> Any:
         inputs: dict[str, Any] = {"input_ids": ids, "use_cache": False}
         if positions is not None:
             inputs["position_ids"] = positions
-            if self.builds_masks:
+            if self.model.config._attn_implementation == attention.VARIABLE_LENGTH:
+                assert bounds is not None
+                inputs["cu_seq_lens_q"] = bounds.int()
+            elif self.builds_masks:
                 index = torch.arange(ids.shape[1], device=ids.device)
                 distance = index[:, None] - index
                 inputs["attention_mask"] = (distance >= 0) & (
                     distance <= positions[:, None, :, None]
                 )
-        return (self.model.base_model if self.head_loss else self.model)(**inputs)[0]
+        return (self.model.base_model if self.head_loss else self.model)(**inputs)
 
-    def _try_bare_attention(self, ids: Tensor, longest_row: int) -> None:
+    def _features(self, outputs: Any) -> Tensor:
+        """Hidden states if the head is applied here, and otherwise logits."""
+        return outputs[0] if self.head_loss else outputs.logits
+
+    def _try_head_loss(self, ids: Tensor) -> tuple[HeadLoss | None, Any]:
+        """The sliced loss, if it can make the model's logits; and the model's own outputs."""
+        model, inputs = self.model, {"input_ids": ids, "use_cache": False}
+        if not has_plain_head(model):
+            return None, model(**inputs)
+        head = model.get_output_embeddings()
+        raw = head(model.base_model(**inputs)[0])
+        factor = _LARGE_LOGITS / raw.std().clamp(min=1e-4)
+        with head.register_forward_hook(lambda _head, _inputs, output: output * factor):
+            outputs = model(**inputs)
+        rounding = 1e-5 if raw.dtype == torch.float32 else 0.02
+        for transform in _possible_transforms(model.config.get_text_config()):
+            if agrees(transform.apply(raw * factor), outputs.logits, rounding):
+                return HeadLoss(head, transform=transform), outputs
+        return None, outputs
+
+    def _try_own_attention(self, ids: Tensor, longest_row: int) -> None:
+        if self._stock_attention != "sdpa" or not self.model.is_backend_compatible():
+            return
         config = self.model.config.get_text_config()
         windows = (getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size"))
-        if self._stock_attention != "sdpa" or any(w and w < longest_row for w in windows):
-            return
-        if not self.model.is_backend_compatible():
-            return
-        expected = self._features(ids, None)
-        self.model.set_attn_implementation(_BARE_SDPA)
-        self.builds_masks = _same(self._features(ids, None), expected)
-        if not self.builds_masks:
-            self.model.set_attn_implementation(self._stock_attention)
+        has_window = any(window and window < longest_row for window in windows)
+        expected = self._features(self._run(ids, None))
+        rounding = 1e-4 if expected.dtype == torch.float32 else 1e-5  # fp32 may change kernels
+        for name in [attention.MASKED] if has_window else [attention.UNMASKED, attention.MASKED]:
+            self.model.set_attn_implementation(name)
+            if agrees(self._features(self._run(ids, None)), expected, rounding):
+                self.builds_masks = name == attention.UNMASKED
+                return
+        self.model.set_attn_implementation(self._stock_attention)
 
     def _keeps_examples_apart(self, ids: Tensor) -> bool:
         """Whether the second example of a row comes out as if it stood alone."""
@@ -92,16 +136,30 @@ class NextTokenLoss(nn.Module):
         positions = torch.arange(half, device=ids.device).repeat(2, 2)
         twins = torch.cat([ids[:, :half], ids[:1, half:].expand(2, -1)], dim=1)
         try:
-            packed = self._features(twins, positions)[:, half:]
+            packed = self._features(self._run(twins, positions))[:, half:]
         except (TypeError, ValueError, RuntimeError):  # it takes no positions, or no such mask
             return False
-        alone = self._features(twins[:, half:], None)
+        alone = self._features(self._run(twins[:, half:], None))
         # Other shapes may round otherwise, but different neighbours must change nothing at all.
         rounding = 0.1 if packed.dtype != torch.float32 else 1e-3
-        return _same(packed[0], packed[1]) and _same(packed, alone, rounding)
+        return agrees(packed[0], packed[1]) and agrees(packed, alone, rounding)
 
 
-def _same(actual: Tensor, expected: Tensor, tolerance: float = 1e-5) -> bool:
-    if actual.shape != expected.shape:
+def has_plain_head(model: Any) -> bool:
+    """Whether the output layer is all that follows the base model. It may be on the meta device."""
+    head = model.get_output_embeddings()
+    if head is None or model.base_model is model:
         return False
-    return bool((actual.float() - expected.float()).norm() <= tolerance * expected.float().norm())
+    return set(model.parameters()) == {*model.base_model.parameters(), *head.parameters()}
+
+
+def _possible_transforms(config: Any) -> list[LogitTransform]:
+    """Families name these settings differently, and some divide where others multiply."""
+    settings = {
+        key: float(value)
+        for key, value in config.to_dict().items()
+        if _LOGIT_SETTINGS.search(key) and type(value) in (int, float) and value
+    }
+    caps = [value for key, value in settings.items() if "cap" in key and "attn" not in key]
+    scales = [x for key, value in settings.items() if "cap" not in key for x in (value, 1 / value)]
+    return [LogitTransform(scale, cap) for scale in [*scales, 1.0] for cap in [*caps, None]]

@@ -1,16 +1,20 @@
 """Faster fp32 matrix products on a CPU, with the model left as it is.
 
 They run on the oneDNN kernel that torch.compile picks: on AMD cores, twice as fast as MKL's.
+That operator is private to torch, so it is tried once, and left alone if it is missing or changed.
 """
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+
+from llmmt.models.comparison import agrees
 
 # Below either size the kernel's set-up costs more than it saves.
 _WEIGHTS_WORTH_IT = 2**17
@@ -19,7 +23,24 @@ _PRODUCTS_WORTH_IT = 2**23
 
 def _is_usable(values: Tensor) -> bool:
     plain = values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return values.is_cpu and plain and torch.backends.mkldnn.is_available()
+    return values.is_cpu and plain and torch.backends.mkldnn.is_available() and _works()
+
+
+def _kernel(inputs: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
+    fused = "gelu" if gelu else "none"
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, fused, [], "none")
+
+
+@cache
+def _works() -> bool:
+    values = torch.arange(48, dtype=torch.float32, device="cpu").cos()
+    inputs, weight, bias = values[:12].view(3, 4), values[12:32].view(4, 5).T, values[32:37]
+    expected = functional.gelu(inputs @ weight.T + bias), inputs @ weight.T
+    try:
+        found = _kernel(inputs, weight, bias, gelu=True), _kernel(inputs, weight, None, gelu=False)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+    return all(map(agrees, found, expected))
 
 
 def linear(
@@ -27,8 +48,7 @@ def linear(
 ) -> Tensor:
     """`functional.linear` on any device, for where no gradient is needed."""
     if _is_usable(inputs):
-        fused = "gelu" if gelu else "none"
-        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, fused, [], "none")
+        return _kernel(inputs, weight, bias, gelu)
     outputs = functional.linear(inputs, weight, bias)
     return functional.gelu(outputs) if gelu else outputs
 

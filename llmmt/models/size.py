@@ -6,6 +6,7 @@ from typing import Self
 from torch import nn
 
 from llmmt.models.fast import blocks_of
+from llmmt.models.objective import has_plain_head
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,9 @@ class ModelSize:
             vocabulary=vocabulary,
             block_weights=sum(p.numel() for b in blocks for p in b.parameters() if p.ndim > 1),
             block_activations=kept,
-            block_products=outputs + 2 * width,  # with the block's input and attention's output
+            block_products=outputs + width,  # attention's too; the last is the next block's input
             largest_block_matrix=max(m.numel() for m in matrices),
+            slices_logits=has_plain_head(model),
         )
 
     def block_flops(self, length: int) -> float:

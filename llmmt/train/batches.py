@@ -16,6 +16,7 @@ MicroBatch = dict[str, Ints]
 """The arguments of one forward pass."""
 TOKEN_SLACK = 1.25
 """A micro-batch of pairs may hold this much more than the mean number of tokens."""
+_PADDING_SPAN = 16  # padding counts as examples this long: flash attention gives each a whole tile
 
 
 class Update(NamedTuple):
@@ -117,20 +118,24 @@ class ExampleBatches:
         rows = self._rows(indices)
         longest = max(2, *(int(self.examples.lengths[row].sum()) for row in rows))
         width = math.ceil(longest / self.multiple) * self.multiple
-        ids, positions = np.zeros((2, len(rows) * width), np.int64)
+        ids = np.zeros(len(rows) * width, np.int64)
+        positions = np.zeros_like(ids)
         predicts = np.zeros(len(ids), bool)
         for start, index in self._places(rows, width):
             example = self.examples[index]
             end = start + len(example)
             ids[start:end], positions[start:end] = example, np.arange(len(example))
             predicts[start + self.examples.prompt_lengths[index] - 1 : end - 1] = True
+            positions[end : end + -end % width] = np.arange(-end % width) % _PADDING_SPAN
         picks = np.flatnonzero(predicts)
         batch: MicroBatch = {
             "ids": ids.reshape(-1, width),
             "picks": picks,
             "targets": ids[picks + 1],
         }
-        return batch | {"positions": positions.reshape(-1, width)} if self.row_length else batch
+        bounds = np.append(np.flatnonzero(positions == 0), len(ids))
+        packing = {"positions": positions.reshape(-1, width), "bounds": bounds}
+        return batch | packing if self.row_length else batch
 
     def _places(self, rows: list[Ints], width: int) -> Iterator[tuple[int, int]]:
         for number, row in enumerate(rows):

@@ -14,6 +14,7 @@ from pydantic import (
 from llmmt.runtime.devices import Precision
 from llmmt.runtime.settings import Role, Settings, split_commas
 from llmmt.train.engines.zero_config import read_zero_config
+from llmmt.train.trackers.services import check_installed
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
@@ -30,7 +31,7 @@ class FitSettings(Settings, title="Hardware and precision"):
     raises this model's loss on a few examples, and otherwise fp32. Master weights, optimizer state
     and accumulated gradients are always fp32."""
     fp8: bool = False
-    """Run the blocks' matrix products in FP8, on cards that have it. Needs torchao."""
+    """Run the blocks' matrix products in FP8, on cards that have it."""
     micro_batch: Count = None
     """Rows or pairs in one forward pass on one device. Gradient accumulation makes up the rest."""
     recompute: Annotated[NonNegativeInt | None, Role.INCIDENTAL] = None
@@ -86,3 +87,7 @@ class TrainSettings(FitSettings, title="Optimisation and checkpoints"):
     trackers: Annotated[tuple[Tracker, ...], BeforeValidator(split_commas), Role.INCIDENTAL] = ()
     """Also send the metrics to these, with commas between: wandb, mlflow. Each reads its own
     environment variables, such as WANDB_PROJECT."""
+
+    def check(self) -> None:
+        super().check()
+        check_installed(self.trackers)

@@ -3,7 +3,7 @@
 import numpy as np
 import sentencepiece
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 # With this epsilon AdamW's first step is plain gradient descent, so the weights show the gradient.
 REVEAL_GRADIENT = {"epsilon": 1e9, "learning_rate": 1e10, "weight_decay": 0, "clip": 0}
@@ -12,6 +12,22 @@ REVEAL_GRADIENT |= {"max_steps": 1}
 
 def load(folder, **options):
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **options)
+
+
+def random_model(kind, **config):
+    """Two layers, with weights large enough that attention and the logits are far from flat."""
+    shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "vocab_size": 96}
+    shape |= {"num_attention_heads": 4, "initializer_range": 0.15, "pad_token_id": 0}
+    shape |= {"bos_token_id": 1, "eos_token_id": 2}
+    if kind not in ("gpt_neox", "roberta"):
+        shape |= {"num_key_value_heads": 2, "head_dim": 8}
+    torch.manual_seed(0)
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **shape | config)).eval()
+
+
+def flat_gradient(model, loss):
+    trained = [p for p in model.parameters() if p.requires_grad]
+    return torch.cat([g.flatten() for g in torch.autograd.grad(loss, trained)]).double()
 
 
 def flat(model):
@@ -43,8 +59,7 @@ def padded_loss(model, examples):
 
 def plain_gradient(folder, examples):
     model = load(folder)
-    padded_loss(model, examples).backward()
-    return torch.cat([p.grad.flatten() for p in model.parameters()]).double()
+    return flat_gradient(model, padded_loss(model, examples))
 
 
 def relative_error(actual, expected):

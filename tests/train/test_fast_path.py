@@ -1,10 +1,5 @@
 """The logic of the GPU path, run on the CPU."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -14,7 +9,7 @@ from torch._dynamo.utils import counters
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import llmmt
-from llmmt.models import head_loss
+from llmmt.models import head_loss, onednn
 from llmmt.models.fast import recompute_blocks
 from llmmt.models.objective import NextTokenLoss
 from llmmt.models.onednn import fast_linear_layers
@@ -23,10 +18,7 @@ from llmmt.train.batches import ExampleBatches, Sharding
 from llmmt.train.engines.single import SingleDeviceEngine
 from llmmt.train.settings import TrainSettings
 from tests.train import reference
-from tests.train.launching import one_device, options
 from tests.train.reference import REVEAL_GRADIENT, load, relative_error, revealed_gradient
-
-FP8_PACKAGES = Path(sys.prefix) / "fp8"
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
@@ -109,7 +101,10 @@ def test_each_target_token_carries_loss_exactly_once(
     for batch in sum(passes, []):  # noqa: RUF017
         assert batch["ids"].shape[1] % multiple == 0
         assert (batch["ids"].ravel()[batch["picks"]] + 1 == batch["targets"]).all()
-        assert not row_length or (batch["positions"] == batch["ids"] % 100).all()
+        assert not row_length or (batch["positions"] == batch["ids"] % 100)[batch["ids"] > 0].all()
+        if row_length:  # each span is one whole example, or padding
+            spans = np.split(batch["ids"].ravel(), batch["bounds"][1:-1])
+            assert all(len(set(span // 100)) == 1 and span[0] % 100 == 0 for span in spans)
         found += batch["targets"].tolist()
     expected = [100 * (n + 1) + a + k for n, (a, b) in enumerate(halves) for k in range(b)]
     assert sorted(found) == expected
@@ -126,21 +121,20 @@ def test_compiled_blocks_give_the_plain_gradient_and_do_not_recompile(
     examples = reference.prompted_examples(tiny_neox, uneven_pairs)
     expected = reference.plain_gradient(tiny_neox, examples)
     assert relative_error(revealed_gradient(tiny_neox, tmp_path / "one"), expected) < 1e-5
-    assert counters["stats"]["unique_graphs"] == 2  # the blocks' and the loss's
+    # The loss's, and the blocks' for the trial without dropout and for training.
+    assert counters["stats"]["unique_graphs"] == 3
     assert not counters["graph_break"]
     llmmt.sft(uneven_file, out=tmp_path / "many", batch_size=4, max_steps=9, **settings)
-    assert counters["stats"]["unique_graphs"] == 4  # each stage starts afresh
+    assert counters["stats"]["unique_graphs"] == 6  # each stage starts afresh
 
 
-@pytest.mark.skipif(not FP8_PACKAGES.is_dir(), reason="`make test` installs torchao")
 def test_fp8_rounds_the_gradient_a_little_and_saves_an_ordinary_model(
     tiny_neox, corpus_file, tmp_path
 ):
     llmmt.pack(corpus_file, langs="en-ja", tokenizer=tiny_neox, length=64, out=tmp_path / "rows")
     job = {"model": tiny_neox, "data": tmp_path / "rows", "dev": tmp_path / "rows"}
-    words = options(job | REVEAL_GRADIENT | {"out": tmp_path / "out", "batch_size": 1000})
-    environment = os.environ | {"PYTHONPATH": str(FP8_PACKAGES)}
-    subprocess.run([*one_device("pretrain"), *words, "--fp8"], env=environment, check=True)
+    done = llmmt.pretrain(out=tmp_path / "out", batch_size=1000, fp8=True, **job | REVEAL_GRADIENT)
+    assert done.results["details"]["short_cuts"] == {"sliced loss": "on", "FP8": "on"}
     expected = reference.plain_gradient(tiny_neox, reference.row_examples(tmp_path / "rows"))
     assert 1e-3 < relative_error(revealed_gradient(tiny_neox, tmp_path / "out"), expected) < 0.1
 
@@ -159,6 +153,17 @@ def test_onednn_layers_give_pytorchs_gradients(inputs, outputs):
         atol=1e-4,
         rtol=1e-4,
     )
+
+
+@pytest.mark.parametrize("changed", [None, lambda inputs, weight, *_, **__: inputs @ weight.T + 1])
+def test_linear_layers_go_on_without_a_missing_or_changed_onednn(monkeypatch, changed):
+    monkeypatch.setattr(onednn, "_kernel", changed)
+    monkeypatch.setattr(onednn, "_works", onednn._works.__wrapped__)
+    layer, values = torch.nn.Linear(512, 512), torch.randn(3, 512)
+    expected = layer(values)
+    with fast_linear_layers(layer):
+        assert torch.equal(layer(values), expected)
+    assert torch.equal(onednn.linear(values, layer.weight, layer.bias), expected)
 
 
 def test_only_the_asked_blocks_are_computed_twice(tiny_neox):

@@ -82,8 +82,6 @@ def plan(job: PlanJob) -> Forecast:
     planner = Planner(shape, work, hardware, job)
     chosen = planner.choose(trust_overrides=job.measure)
     tokens = job.tokens or (int(rows.lengths.sum()) if rows else None)
-    # Two checkpoints and a third being written; the result, and the copy that it is made from.
-    disk = shape.trainable * (3 * 12 + 2 * planner.costs.value_bytes)
     return Forecast(
         choice=chosen.summary,
         **chosen.model_dump(include={"micro_batch", "recompute", "offload", "memory", "available"}),
@@ -91,7 +89,7 @@ def plan(job: PlanJob) -> Forecast:
         parameters=shape.parameters,
         trained_parameters=shape.trainable,
         peak=chosen.peak,
-        disk=disk,
+        disk=planner.costs.disk,
         tokens_an_update=work.batch_size * work.length,
         updates=math.ceil(tokens / (work.batch_size * work.length)) if tokens else None,
         measured=_measure(job, folder, work, chosen) if job.measure else None,

@@ -66,3 +66,12 @@ def adamw_arguments(
         "betas": (settings.beta1, settings.beta2),
         "eps": settings.epsilon,
     }
+
+
+def allocate_moments(optimizer: torch.optim.Optimizer) -> None:
+    """Make AdamW's state now. Left to the first step, it could run out of memory half way."""
+    for param_group in optimizer.param_groups:
+        for weight in param_group["params"]:
+            step = torch.zeros((), device=weight.device) if param_group.get("fused") else 0
+            moments = {slot: torch.zeros_like(weight) for slot in ("exp_avg", "exp_avg_sq")}
+            optimizer.state[weight] = {"step": step, **moments}

@@ -10,7 +10,7 @@ from llmmt.runtime.devices import default_device
 from llmmt.runtime.distributed import ProcessGroup
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.launch import free_port, put_own_programs_on_path
-from llmmt.train.engines.base import Slot, adamw_arguments, trainable
+from llmmt.train.engines.base import Slot, adamw_arguments, allocate_moments, trainable
 from llmmt.train.engines.zero_config import complete, offloads
 from llmmt.train.settings import TrainSettings
 
@@ -47,7 +47,9 @@ class ZeroEngine:
         except ValueError as error:
             raise LlmmtError(f"DeepSpeed refuses {settings.deepspeed}: {error}") from None
         if not self._sharded_weights:
-            _make_state_now(optimizer)
+            # ZeRO-2 links parameters to their moments after the first group's first step, and
+            # would miss those of the other groups, which AdamW has not made by then.
+            allocate_moments(optimizer)
 
     def loss(self, batch: dict[str, Tensor]) -> Tensor:
         return self._engine(**batch)
@@ -88,18 +90,6 @@ class ZeroEngine:
             padded = nn.functional.pad(value.flatten(), (0, -value.numel() % self._group.size))
             value = padded.chunk(self._group.size)[self._group.rank]
         set_weight(parameter, value) if slot == "weight" else set_moment(parameter, value, slot)
-
-
-def _make_state_now(optimizer: torch.optim.Optimizer) -> None:
-    """ZeRO-2 links parameters to their moments after the first group's first step.
-
-    AdamW makes a group's moments only at that group's own step, so the others would be missed.
-    """
-    for param_group in optimizer.param_groups:
-        for shard in param_group["params"]:
-            step = torch.zeros((), device=shard.device) if param_group.get("fused") else 0
-            moments = {slot: torch.zeros_like(shard) for slot in ("exp_avg", "exp_avg_sq")}
-            optimizer.state[shard] = {"step": step, **moments}
 
 
 def _start_group_of_one() -> None:

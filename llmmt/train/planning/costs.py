@@ -21,7 +21,7 @@ _EAGER_ACTIVATIONS = 1.5  # without compiling, every intermediate result is kept
 _FOUR_BIT_BYTES = 0.516  # NF4, a byte for each 64 weights, and an fp32 scale for each 256 of those
 _SHARE_OF_PEAK = 0.5
 _SELECTIVE_COST = 0.03  # norms, activation functions and dropout run twice
-_FP8_GAIN, _FP8_GAIN_WITH_KEPT_WEIGHTS = 1.25, 1.35
+_FP8_GAIN, _FP8_GAIN_WITH_KEPT_WEIGHTS = 1.2, 1.35
 _HOST_BYTES_A_SECOND = 10e9
 # A pass of this many activations (tokens x width) reaches half of a GPU's rate.
 _HALF_RATE_ACTIVATIONS = 4e5
@@ -60,6 +60,11 @@ class CostModel:
     def value_bytes(self) -> int:
         precision, has_bf16 = self.settings.precision, self.hardware.card.bf16_teraflops
         return 2 if precision == "bf16" or (precision == "auto" and has_bf16) else 4
+
+    @property
+    def disk(self) -> float:
+        """The most bytes on disk: two checkpoints, a third being written, and the result."""
+        return self.shape.trainable * (3 * 12 + self.value_bytes)
 
     def estimate(self, choice: Choice) -> Plan:
         config, shape, count = choice.zero_config, self.shape, self.hardware.count

@@ -11,7 +11,7 @@ class Measurement(BaseModel):
     seconds: float
 
 
-_FRAGMENTATION = 1.03
+_FRAGMENTATION = 1.02
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from llmmt.train.planning.hardware import GIB, USABLE, Hardware
 from llmmt.train.planning.plan import Plan, Workload
 from llmmt.train.settings import FitSettings, TrainSettings
 
-_COMFORTABLE = 0.965  # of the memory: a little speed is not worth resting on the estimate
+# A plan that takes more than this share of the memory must be this much faster to be chosen.
+_COMFORTABLE, _WORTH_THE_RISK = 0.965, 1.03
 _CPU_TOKENS = 2048  # more in one pass only spills out of the cache
 # Each fallback keeps this share of what the chosen plan takes beyond the leanest.
 _FALLBACK_SHARES = (0.6, 0.25, 0)
@@ -79,8 +80,9 @@ class Planner:
         return "An adapter on the embeddings" if self.shape.adapted_embeddings else None
 
     def _fastest_that_fits(self) -> Plan | None:
-        def cost(plan: Plan) -> tuple[bool, bool, float]:
-            return plan.offload, plan.peak > _COMFORTABLE * plan.available, plan.seconds
+        def cost(plan: Plan) -> tuple[bool, float]:
+            is_tight = plan.peak > _COMFORTABLE * plan.available
+            return plan.offload, plan.seconds * (_WORTH_THE_RISK if is_tight else 1)
 
         fitting = [plan for plan in self._within_host_memory if plan.peak <= plan.available]
         return min(fitting, key=cost, default=None)
@@ -165,7 +167,7 @@ class Planner:
             if compiled is None:  # ZeRO-3's hooks would break every block's graph into scraps
                 compiled = hardware.is_gpu and not shards_weights and not hardware.compile_problem
             # Uncompiled, selective recomputation passes every operation through Python.
-            selectives = (False,)
+            selectives = (False, True) if compiled and not shards_weights else (False,)
             keeps = (True, False) if settings.fp8 and not shards_weights else (False,)
             for size, count, selective, keep in product(sorted(sizes), counts, selectives, keeps):
                 if not (selective and count == blocks):

@@ -3,12 +3,12 @@
 import numpy as np
 from torch import nn
 
-from llmmt.models.attention import fastest_attention
 from llmmt.runtime.devices import peak_memory
 from llmmt.runtime.distributed import ProcessGroup
 from llmmt.runtime.progress import progress
-from llmmt.train.batches import MicroBatch, Update
-from llmmt.train.faults import explained_faults
+from llmmt.tokens.sequences import Ints
+from llmmt.train.batches import Sharding, Update
+from llmmt.train.faults import check_compilers, explained_faults
 from llmmt.train.planning.plan import Measurement, Plan, Workload
 from llmmt.train.settings import TrainSettings
 from llmmt.train.worker import Worker
@@ -23,17 +23,30 @@ def try_updates(
     group: ProcessGroup,
 ) -> Measurement:
     """One short update to compile and to fill the optimizer, then two whole ones."""
-    ids = np.random.default_rng(0).integers(vocabulary, size=(plan.micro_batch, work.length))
-    picks = np.arange(ids.size - 1)
-    batch: MicroBatch = {"ids": ids, "picks": picks, "targets": ids.ravel()[1:]}
+    check_compilers(plan)
+    rows = _RandomRows(vocabulary, work.length, plan.micro_batch)
     passes = [min(2, plan.passes), plan.passes, plan.passes]
     with explained_faults(), progress("measuring", sum(passes), "passes") as bar:
-        worker = Worker(objective, settings, plan, group, varying_shapes=False)
+        worker = Worker(objective, settings, plan, group, varying_shapes=False, batches=rows)
         seconds = []
-        with fastest_attention(worker.device, varying_shapes=False):
-            for count in passes:
-                update = Update([batch] * count, count * ids.size * group.size, 0)
-                seconds.append(worker.learn(update, settings.learning_rate).seconds)
-                bar.update(count)
+        for count in passes:
+            update = rows.update(np.arange(count * plan.micro_batch * group.size), worker.share)
+            seconds.append(worker.learn(update, settings.learning_rate).seconds)
+            bar.update(count)
     peak = peak_memory(worker.device)
     return Measurement(peak=max(group.gather(peak)), seconds=max(group.gather(min(seconds[1:]))))
+
+
+class _RandomRows:
+    """One micro-batch of random tokens, as often as it is asked for."""
+
+    def __init__(self, vocabulary: int, length: int, micro_batch: int) -> None:
+        self._ids = np.random.default_rng(0).integers(vocabulary, size=(micro_batch, length))
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def update(self, indices: Ints, share: Sharding) -> Update:
+        ids, tokens = self._ids, len(indices) * self._ids.shape[1]
+        batch = {"ids": ids, "picks": np.arange(ids.size - 1), "targets": ids.ravel()[1:]}
+        return Update([batch] * share.passes(len(indices)), tokens, tokens)
