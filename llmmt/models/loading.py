@@ -91,6 +91,13 @@ def load_causal_lm(
     return _with_adapter(model, folder, dtype, only_if_lossless=False)
 
 
+def load_as_stored(folder: ModelFolder) -> PreTrainedModel:
+    """On the host, in the stored dtype, which needs no copy. An adapter is merged in fp32."""
+    stored = folder.config.get("dtype") or folder.config.get("torch_dtype")
+    dtype = getattr(torch, stored) if stored and not folder.base else torch.float32
+    return load_causal_lm(folder, dtype, torch.device("cpu"))
+
+
 def load_for_decoding(
     folder: ModelFolder, dtype: torch.dtype, device: torch.device
 ) -> PreTrainedModel:

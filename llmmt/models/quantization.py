@@ -36,12 +36,16 @@ def prepare_four_bit(model: PreTrainedModel, dtype: torch.dtype) -> None:
         layer.support_avx512bf16_for_cpu = False
 
 
-def dequantize(model: PreTrainedModel, dtype: torch.dtype) -> None:
-    """Replace each 4-bit layer by a plain one with the values that it computed with."""
+def dequantized_weight(layer: Any) -> torch.Tensor:
     from bitsandbytes.functional import dequantize_4bit
 
+    return dequantize_4bit(layer.weight.data, layer.weight.quant_state)
+
+
+def dequantize(model: PreTrainedModel, dtype: torch.dtype) -> None:
+    """Replace each 4-bit layer by a plain one with the values that it computed with."""
     for path, layer in _four_bit_layers(model).items():
-        weight = dequantize_4bit(layer.weight.data, layer.weight.quant_state).to(dtype)
+        weight = dequantized_weight(layer).to(dtype)
         with torch.device("meta"):
             if layer.source_cls is Conv1D:  # GPT-2's, which holds the transpose
                 plain, weight = Conv1D(*weight.shape), weight.T.contiguous()

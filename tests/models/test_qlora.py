@@ -69,6 +69,18 @@ def test_pretraining_an_adapter_reports_pefts_loss(method, byte_tokenizer, tunin
     assert (tuned.base.path, tuned.is_four_bit) == (base, method == "qlora")
 
 
+@pytest.mark.parametrize(("rank", "most_left"), [(16, 0.9), (128, 0.01)])
+def test_a_new_adapter_corrects_quantization(rank, most_left, byte_tokenizer, pairs, tmp_path):
+    base, rows = save_family(tmp_path / "base", byte_tokenizer, "llama"), tmp_path / "rows"
+    llmmt.pack(pairs, langs="en-ja", tokenizer=base, length=64, out=rows)
+    settings = {"method": "qlora", "lora_rank": rank, "max_steps": 1, "learning_rate": 1e-12}
+    llmmt.pretrain(model=base, data=rows, batch_size=1, out=tmp_path / "out", **settings)
+    exact, quantized = reference.load(base), plain_four_bit(base)
+    before = logit_error(quantized, exact)
+    after = logit_error(PeftModel.from_pretrained(quantized, tmp_path / "out"), exact)
+    assert after < most_left * before
+
+
 def test_a_base_that_is_stored_in_four_bits_trains_and_merges(byte_tokenizer, tuning, tmp_path):
     base, stored = save_family(tmp_path / "base", byte_tokenizer, "llama"), tmp_path / "stored"
     plain_four_bit(base).save_pretrained(stored)

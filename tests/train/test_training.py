@@ -77,7 +77,9 @@ def test_the_result_is_the_update_of_lowest_dev_loss(tiny_neox, uneven_file, pai
     loss = reference.padded_loss(load(tmp_path / "out"), examples).item()
     assert loss == pytest.approx(min(losses), rel=1e-5)
     logged = EventAccumulator(str(tmp_path / "out/logs")).Reload()
-    assert [e.value for e in logged.Scalars("dev/dev_loss")] == pytest.approx(losses)
+    assert [e.value for e in logged.Scalars("dev/dev_loss")] == pytest.approx(
+        [results["dev_loss_before"], *losses]
+    )
     assert len(logged.Scalars("train/tokens_per_second")) == 40
 
 

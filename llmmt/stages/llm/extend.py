@@ -95,15 +95,12 @@ def _sides(job: ExtendJob, tokenizer: Tokenizer, pairs: list[Pair]) -> list[int]
 
 def _write_model(source: ModelFolder, pieces: dict[int, list[int]], folder: Path) -> Tokenizer:
     """Complete `folder`, which holds the new vocabulary, and return its tokenizer."""
-    import torch
-
     from llmmt.convert.portable import write_companions
     from llmmt.models.embeddings import add_embeddings
-    from llmmt.models.loading import load_causal_lm, load_config
+    from llmmt.models.loading import load_as_stored
     from llmmt.models.saving import save_model
 
-    stored = None if source.base else load_config(source).dtype  # an adapter is merged in fp32
-    model = load_causal_lm(source, stored or torch.float32, torch.device("cpu"))
+    model = load_as_stored(source)
     add_embeddings(model, pieces)
     save_model(model, {}, folder)
     first = min([*source.new_tokens[:1], *pieces])  # an earlier extension's are untrained too

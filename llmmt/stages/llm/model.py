@@ -10,16 +10,18 @@ import torch
 
 from llmmt.convert.portable import write_companions
 from llmmt.models import loading
-from llmmt.models.fast import use_fp8
+from llmmt.models.adapters.calibration import calibrate
 from llmmt.models.folders import ModelFolder
 from llmmt.models.lora import Lora
 from llmmt.models.objective import NextTokenLoss
+from llmmt.models.precision import TokenRows
 from llmmt.models.quantization import linear_layers
 from llmmt.models.saving import save_model
 from llmmt.models.size import ModelSize
 from llmmt.runtime.devices import compute_dtype, default_device
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.outputs import OutputJob
+from llmmt.runtime.progress import say
 from llmmt.tokens.prompts import Prompts
 from llmmt.train.settings import TrainSettings
 
@@ -62,9 +64,13 @@ def load_trainable(
     longest_row: int,
     lora: Lora | None = None,
     prompts: Prompts | None = None,
+    examples: TokenRows | None = None,
     random_weights: bool = False,
 ) -> TrainableModel:
-    """With `lora`, an adapter in `folder` is trained further. Without, it is merged first."""
+    """With `lora`, an adapter in `folder` is trained further. Without, it is merged first.
+
+    `examples` are training rows, on which a new QLoRA adapter is calibrated.
+    """
     device = default_device()
     dtype = compute_dtype(settings.precision, device)
     four_bit = lora is not None and _is_four_bit(folder, lora)
@@ -75,13 +81,14 @@ def load_trainable(
     source = folder.base if folder.base and lora else folder
     torch.manual_seed(settings.seed)
     model = load(source, dtype, device, **_dropouts(folder, settings))
-    if settings.fp8:
-        use_fp8(model, device)
     if lora:
         folder.check_base_unchanged()
         adapted = lora.attach(model, folder)
         for weight in filter(lambda weight: weight.requires_grad, model.parameters()):
             weight.data = weight.data.to(dtype)  # beside 4-bit weights, PEFT makes them fp32
+        if four_bit and examples is not None and not (folder.base or folder.is_four_bit):
+            say("qlora: calibrating the adapter against the quantization error")
+            calibrate(model, loading.load_as_stored(folder), examples)
         out = settings.out if isinstance(settings, OutputJob) else Path()
         save = _adapter_saver(adapted, folder, out, four_bit)
     else:

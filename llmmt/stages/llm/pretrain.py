@@ -90,7 +90,7 @@ def pretrain(job: PretrainJob) -> Manifest:
     with group.writing(output) as draft:
         job = with_precision(job, folder, training.rows, group, draft)
         plan = Planner(size, work, Hardware.at_hand(group), job).choose()
-        trainable_model = load_trainable(folder, job, longest, lora)
+        trainable_model = load_trainable(folder, job, longest, lora, examples=training.rows)
         draft.manifest.results = {"rows_an_epoch": len(training)}
         draft.manifest.results["trained_parameters"] = size.trainable
         if "dev_loss" in dev:
