@@ -100,6 +100,6 @@ def test_lealla_gives_the_cosines_of_its_pooler_output(pairs):
 
 def test_comet_gives_its_published_scores():
     sources, outputs, references, scores, tolerances = zip(*COMET_SCORES, strict=True)
-    (measured,) = Comet(DEFAULT_COMET, "llmmt", "fp32").measure(sources, references, [outputs])
+    (measured,) = Comet(DEFAULT_COMET, "llmmt", "fp32").measure(sources, [references], [outputs])
     for found, score, tolerance in zip(measured.segment_scores, scores, tolerances, strict=True):
         assert found / 100 == pytest.approx(score, abs=tolerance)
