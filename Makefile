@@ -13,7 +13,7 @@ install: .venv/.installed
 demo: .venv/.installed
 	$(BIN)/llmmt run demo --out runs/demo
 
-test: .venv/.dev .venv/.fp8 comet
+test: .venv/.dev comet
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -23,7 +23,8 @@ test: .venv/.dev .venv/.fp8 comet
 
 # A quick part of the suite: training, decoding and the encoders against their plain references.
 test-oldest: .venv-oldest/.installed
-	.venv-oldest/bin/pytest --on-cpu tests/gpu tests/doctor/test_trials.py -k 'not launcher'
+	.venv-oldest/bin/pytest --on-cpu tests/gpu tests/doctor/test_trials.py \
+		-k 'not launcher and not long_rows'
 
 # Installs nothing. As in: make gpu PARTS="headline tests" PYTHON=python3 OPTIONS="--data DATA"
 gpu: GPU_PYTHON = $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python))
@@ -45,11 +46,6 @@ comet: .venv-comet/.installed
 
 .venv/.dev: .venv/.installed
 	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[dev]'
-	touch $@
-
-# Set apart, because transformers imports torchao at every start if it can.
-.venv/.fp8: .venv/.installed
-	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/fp8 'torchao>=0.17,<1'
 	touch $@
 
 .venv-oldest/.installed: pyproject.toml

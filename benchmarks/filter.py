@@ -50,7 +50,16 @@ def compare(model: Path, pairs: list[Pair], batch_sizes: list[int], work: Path) 
     corpus = Path(mkdtemp(dir=work)) / "corpus.tsv"
     write_pairs(corpus, pairs)
     command = [sys.executable, "-m", "llmmt", "filter", corpus, "--langs", "en-ja", "--max", "2"]
-    command += ["--rules", "none", "--encoder", model, "--out", corpus.with_name("kept.tsv")]
+    command += [
+        "--min",
+        "-1",
+        "--rules",
+        "none",
+        "--encoder",
+        model,
+        "--out",
+        corpus.with_name("kept.tsv"),
+    ]
     whole, _ = timed(command, work)
     os.environ["LLMMT_CACHE"] = mkdtemp(dir=work)
     similarity = Similarity(EncoderFolder(str(model)), "auto")

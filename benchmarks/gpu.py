@@ -9,7 +9,6 @@ with its log in OUT/PART.log. A step that passes its share of the time is stoppe
 """
 
 import argparse
-import os
 import shlex
 import subprocess
 import sys
@@ -113,8 +112,6 @@ def run_part(name: str, options: argparse.Namespace, has_gpu: bool, started: flo
         words = words_of(step, deadline - time.monotonic(), options, has_gpu)
         note(f"{name}: python {shlex.join(words)}")
         environment = importing_from(ROOT) | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
-        if options.peers and not words[0].startswith("benchmarks/"):
-            environment["PYTHONPATH"] += f"{os.pathsep}{options.peers.resolve()}"
         # A folder of its own, since a step that is stopped cannot remove its model's weights.
         with (
             TemporaryDirectory(ignore_cleanup_errors=True) as scratch,

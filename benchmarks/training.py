@@ -12,7 +12,6 @@ micro-batch sizes and shown at its best. Some peers need trl and torchao, which 
 
 import argparse
 import json
-import math
 import shutil
 import sys
 import time
@@ -112,7 +111,7 @@ def time_run(
     options: argparse.Namespace, facts: Facts, run: Run, work: Path, seconds: float
 ) -> Timing | str:
     """A set-up's figures, or why there are none."""
-    needs_peers = "fp8" in run.setup or run.setup == "trl"
+    needs_peers = run.setup in ("stock-compiled-fp8", "trl")
     environment = importing_from(options.peers if needs_peers else None)
     environment["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // options.ranks))
     environment["GLOO_SOCKET_IFNAME"] = "lo"
@@ -132,10 +131,11 @@ def time_run(
     remark = f"micro-batch {run.micro_batch}" + ", bf16 optimizer state" * last.get("lean", False)
     if "plan" in last:
         remark = last["plan"] + f"; planned {last['planned'] / 2**30:.1f} GiB" * bool(GPUS)
-        note(printed[-1500:].strip())  # which short cuts are on
     remark += f"; stopped after {len(updates)} updates" * (status is None)
     each = (sent[-1] - sent[WARM_UP - 1]) / len(rates) / options.ranks
-    return Timing(float(np.median(rates)), last["peak"], times[0] - started, each, remark)
+    return Timing(
+        float(np.median(rates)), last["peak"], float(times[0] - started), float(each), remark
+    )
 
 
 def why_not(status: int | None, printed: str) -> str:
@@ -144,7 +144,7 @@ def why_not(status: int | None, printed: str) -> str:
     if "out of memory" in printed:
         return "out of memory"
     for package in ("trl", "torchao", "datasets"):
-        if f"No module named '{package}'" in printed or f"needs {package}" in printed:
+        if f"No module named '{package}'" in printed:
             return f"{package} is not installed"
     note(printed[-3000:])
     return "failed"
@@ -153,7 +153,7 @@ def why_not(status: int | None, printed: str) -> str:
 def table(options: argparse.Namespace, facts: Facts, found: dict[Run, Timing | str]) -> None:
     rows, counts_bytes = [], options.ranks > 1 and not GPUS
     for task in options.tasks:
-        paper, limit = math.nan, facts.flops_a_second / facts.flops_a_token[task]
+        paper, limit = 0.0, facts.flops_a_second / facts.flops_a_token[task]
         for setup, title in TITLES.items():
             tried = {run: x for run, x in found.items() if run[:2] == (task, setup)}
             timings = [x for x in tried.values() if isinstance(x, Timing)]
@@ -169,7 +169,13 @@ def table(options: argparse.Namespace, facts: Facts, found: dict[Run, Timing | s
                 continue
             best = max(timings)
             paper = best.rate if setup == "paper" else paper
-            row = [task, title, round(best.rate), best.rate / paper, f"{best.rate / limit:.0%}"]
+            row = [
+                task,
+                title,
+                round(best.rate),
+                best.rate / paper if paper else None,
+                f"{best.rate / limit:.0%}",
+            ]
             row += [best.peak / 2**30, round(best.first_update)]
             row += [round(best.sent / 2**20)] * counts_bytes
             rows.append([*row, "; ".join([best.note, *misses])])

@@ -25,8 +25,9 @@ class Clock(transformers.TrainerCallback):
         self.job, self.tokens = job, 0
 
     def on_step_end(self, settings: Any, *_: Any, **__: Any) -> None:
-        tokens = torch.as_tensor(self.tokens, device=settings.device)
+        tokens = self.tokens
         if self.job["ranks"] > 1:
+            tokens = torch.as_tensor(tokens, device=settings.device)
             torch.distributed.all_reduce(tokens)
         record_update(Path(self.job["record"]), int(tokens), lean=is_lean(self.job))
         self.tokens = 0

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 from functools import partial
-from importlib.util import find_spec
 
 import pytest
 import torch
@@ -17,6 +16,7 @@ from transformers import MarianMTModel
 
 import llmmt
 from llmmt.corpus.pairs import Pair, write_pairs
+from llmmt.models.attention import flash_attention
 from llmmt.runtime.launch import free_port
 from llmmt.stages.doctor.training import REVEAL_GRADIENT, TOLERANCES, gradient_errors
 from llmmt.tokens.seq2seq.vocabulary import END
@@ -57,8 +57,6 @@ def job(neox, rows, tmp_path):
 def fp8(device):
     if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 9):
         pytest.skip("this card has no FP8")
-    if not find_spec("torchao"):
-        pytest.skip("torchao is not installed")
 
 
 def check_update(before, after, loss, out, precision):
@@ -68,7 +66,7 @@ def check_update(before, after, loss, out, precision):
     errors = gradient_errors(before, after)
     print("largest error:", max(errors.values()))
     # Or else it is the plain path that was tested.
-    assert set(results["details"].get("short_cuts", {}).values()) <= {"on"}
+    assert set(results["details"]["short_cuts"].values()) == {"on"}
     assert results["train_loss"] == pytest.approx(loss.item(), rel=TOLERANCES[precision] / 100)
     assert {name: x for name, x in errors.items() if not x < TOLERANCES[precision]} == {}
 
@@ -97,6 +95,16 @@ def test_pretraining_gradients(job, model, changes, request):
 
 
 def test_fp8_gradients(job, fp8):
+    llmmt.pretrain(**job | REVEAL_GRADIENT, fp8=True)
+    check_pretraining(job, "fp8")
+
+
+def test_fp8_gradients_of_long_rows(job, fp8, pairs, tmp_path):
+    """With this many tokens in a pass, the weights' gradients are FP8 products too."""
+    write_pairs(tmp_path / "pairs.tsv", pairs[:240])
+    job |= {"data": tmp_path / "rows", "micro_batch": 9}
+    packing = {"langs": "en-ja", "tokenizer": job["model"], "length": 512}
+    assert llmmt.pack(tmp_path / "pairs.tsv", out=job["data"], **packing).results["rows"] == 9
     llmmt.pretrain(**job | REVEAL_GRADIENT, fp8=True)
     check_pretraining(job, "fp8")
 
@@ -149,6 +157,29 @@ def test_packed_sft_gradients(model, method, pairs, tmp_path, request):
     prompt = "Translate this from English to Japanese:\nEnglish: {}\nJapanese:"
     examples = [([0, *encode(prompt.format(s)).ids], [*encode(t).ids, 1]) for s, t in uneven]
     check_update(before, trained(), padded_loss(before, examples), out, "bf16")
+
+
+def test_variable_length_attention_with_dropout(device):
+    """With one-hot values, the output is the attention weights, and so shows the dropout mask."""
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 0):
+        pytest.skip("this device has no variable-length flash attention")
+    torch.manual_seed(0)
+    query, key, d_output = torch.randn(3, 64, 2, 64).bfloat16()
+    inputs = query, key, torch.eye(64)[:, None].repeat(1, 2, 1)
+    ours = [x.to(device, torch.bfloat16).requires_grad_() for x in inputs]
+    bounds = torch.tensor([0, 5, 40, 64], dtype=torch.int32, device=device)
+    output = flash_attention(*ours, bounds, 64, 0.25, None)
+    found = torch.autograd.grad(output, ours, d_output.to(device))
+
+    plain = [x.float().requires_grad_() for x in inputs]
+    allowed = torch.block_diag(*(torch.ones(n, n) for n in (5, 35, 24))).tril().bool()
+    scores = torch.einsum("qhd,khd->hqk", *plain[:2]).masked_fill(~allowed, -torch.inf) / 8
+    kept = output.detach().cpu().transpose(0, 1) != 0
+    mixed = torch.einsum("hqk,khd->qhd", scores.softmax(-1) * kept / 0.75, plain[2])
+    expected = torch.autograd.grad(mixed, plain, d_output.float())
+    assert kept[:, allowed].float().mean().item() == pytest.approx(0.75, abs=0.05)
+    for actual, wanted in zip((output, *found), (mixed, *expected), strict=True):
+        assert relative_error(actual.detach().float().cpu(), wanted.detach()) < 0.03
 
 
 def test_the_transformers_gradients(pairs, tmp_path):

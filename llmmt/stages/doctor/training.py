@@ -1,7 +1,6 @@
 """Checks the gradients of real `pretrain` and `sft` runs against plain PyTorch."""
 
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -66,8 +65,6 @@ def check_fp8(work: Path) -> Finding:
     device = default_device()
     if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 9):
         return Finding(status="skipped", detail="This device has no FP8.")
-    if not find_spec("torchao"):
-        return Finding(status="skipped", detail="--fp8 needs torchao: pip install torchao")
     runs = {"pretraining": _pretrain(work, precision="bf16", fp8=True)}
     return _verdict(runs, "fp8", "Leave --fp8 out.")
 
@@ -81,7 +78,7 @@ def _verdict(runs: dict[str, _Trial], precision: str, remedy: str) -> Finding:
                 f"In {precision} {name}, the gradient of {worst} is off by {errors[worst]:.0%}."
             )
             return Finding(status="fault", detail=detail, remedy=remedy, figures=figures)
-        short_cuts = manifest.results["details"].get("short_cuts", {})
+        short_cuts = manifest.results["details"]["short_cuts"]
         if off := [f"{short_cut} ({why})" for short_cut, why in short_cuts.items() if why != "on"]:
             return Finding(
                 status="fault",
