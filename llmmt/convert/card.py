@@ -83,8 +83,8 @@ def base_model(name: str, seen: tuple[str, ...] = ()) -> str | None:
         return _base_in(record, (*seen, name))
     if cached := re.search(r"models--([^/]+?)--([^/]+)/snapshots/", name):
         return f"{cached[1]}/{cached[2]}"
-    is_on_hub = not folder.exists() and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
-    return name if is_on_hub else folder.resolve().name
+    on_hub = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(@.+)?", name)
+    return on_hub[1] if on_hub and not folder.exists() else folder.resolve().name
 
 
 def _base_in(record: Manifest, seen: tuple[str, ...] = ()) -> str | None:
@@ -140,7 +140,8 @@ def _training_sections(record: Manifest) -> list[str]:
     names = _SETTINGS + (_LORA_SETTINGS if is_adapter else ())
     figures = {name: settings[name] for name in names if settings.get(name) is not None}
     examples = [count for name, count in results.items() if name.startswith("examples ")]
-    if per_epoch := results.get("rows_an_epoch") or sum(examples):
+    per_epoch = results.get("rows_an_epoch") or sum(examples)
+    if per_epoch and record.stage in ("pretrain", "sft"):
         figures["epochs"] = results["updates"] / math.ceil(per_epoch / settings["batch_size"])
     figures |= {name: value for name, value in results.items() if type(value) in (int, float)}
     rows = [f"| {name.replace('_', ' ')} | {_show(value)} |" for name, value in figures.items()]

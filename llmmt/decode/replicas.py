@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from llmmt.decode.search import Decoder, OnProgress, Request, Search
+from llmmt.runtime.workers import worker_pool
 
 _ROWS_WORTH_A_DEVICE = 256
 _loaded_in_worker: dict[str, Decoder] = {}
@@ -48,10 +49,7 @@ class Replicas:
         return [found[index] for index in range(len(requests))]
 
     def _start_workers(self, count: int) -> None:
-        # Unlike multiprocessing, loky does not run the user's script again in each worker.
-        from loky import ProcessPoolExecutor
-
-        self.workers += [ProcessPoolExecutor(1) for _ in range(count - len(self.workers))]
+        self.workers += [worker_pool(1) for _ in range(count - len(self.workers))]
 
 
 def _decode_in_worker(

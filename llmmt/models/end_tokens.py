@@ -9,7 +9,7 @@ def declared_end_tokens(folder: ModelFolder) -> list[int]:
     generation = [
         read_json(each.path / GENERATION_CONFIG) for each in (folder, folder.base) if each
     ]
-    ids = [folder.tokenizer.end_id]
+    ids: list[int | None] = [folder.tokenizer.end_id]
     for config in (*generation, folder.config, folder.config.get("text_config", {})):
         declared = config.get("eos_token_id")
         ids += declared if isinstance(declared, list) else [declared]

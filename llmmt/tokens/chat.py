@@ -6,10 +6,10 @@ text, so a fine-tuned model stores it and never depends on the template or on to
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import cycle, takewhile
 from typing import Any, NoReturn, Self
 
@@ -84,11 +84,13 @@ class ChatTemplate:
     def _prompt(self, langs: Langs, system: str | None, turns: Sequence[str]) -> str:
         """The conversation up to the answer's first word, past any reasoning that it would open."""
         asked = self._render(langs, system, turns)
-        if asked.rstrip().endswith("<think>"):  # a model whose thinking has no switch
-            return f"{asked}\n</think>\n\n"
         before_answer = self._render(langs, system, [*turns, _MARK]).rpartition(_MARK)[0]
         lead = before_answer[len(asked) :] if before_answer.startswith(asked) else ""
-        return asked + lead if "<|channel|>" in lead else asked  # gpt-oss's final channel
+        if asked.rstrip().endswith("<think>"):  # a model whose thinking has no switch
+            return asked + (lead if "</think>" in lead else "\n</think>\n\n")
+        # Some let the model choose a channel, as gpt-oss does. The lead names that of answers.
+        opens_channel = self.tokenizer.special_tokens_in(lead) and "<think>" not in lead
+        return asked + lead if opens_channel else asked
 
     def _own_instruction(self, langs: Langs) -> str:
         """What such a template writes between the line that opens the turn and the sentence."""
@@ -101,22 +103,15 @@ class ChatTemplate:
         """`turns` alternate between the user and the assistant."""
         import jinja2
 
-        messages: list[dict[str, Any]] = [{"role": "system", "content": system}] if system else []
-        for role, text in zip(cycle(("user", "assistant")), turns):
-            content: Any = text
-            if role == "user" and self.takes_languages:
-                codes = {f"{side}_lang_code": _bcp47(x) for side, x in langs._asdict().items()}
-                content = [{"type": "text", "text": text, **codes}]
+        codes = {f"{side}_lang_code": _bcp47(code) for side, code in langs._asdict().items()}
+        opening = [("system", system)] if system else []
+        messages = []
+        for role, text in [*opening, *zip(cycle(("user", "assistant")), turns)]:
+            as_list = role == "user" if self.takes_languages else self._needs_lists
+            content = [{"type": "text", "text": text, **codes}] if as_list else text
             messages.append({"role": role, "content": content})
         try:
-            return _compiled(self.jinja).render(
-                self.tokenizer.named_tokens,
-                messages=messages,
-                add_generation_prompt=messages[-1]["role"] == "user",
-                enable_thinking=False,
-                tools=None,
-                documents=None,
-            )
+            return self._run(messages)
         except (jinja2.TemplateError, TypeError) as error:
             if self.takes_languages and isinstance(error, jinja2.UndefinedError):
                 raise UnknownDirection(
@@ -125,6 +120,26 @@ class ChatTemplate:
             if system:
                 self._refuse(f"fails with a system prompt ({error})", "Leave --system-prompt out.")
             self._refuse(f"fails ({error})")
+
+    @cached_property
+    def _needs_lists(self) -> bool:
+        """Some multimodal models' templates take a message's content only as a list of parts."""
+        import jinja2
+
+        try:
+            return _MARK not in self._run([{"role": "user", "content": _MARK}])
+        except (jinja2.TemplateError, TypeError):
+            return True
+
+    def _run(self, messages: Sequence[Mapping[str, object]]) -> str:
+        return _compiled(self.jinja).render(
+            self.tokenizer.named_tokens,
+            messages=messages,
+            add_generation_prompt=messages[-1]["role"] == "user",
+            enable_thinking=False,
+            tools=None,
+            documents=None,
+        )
 
     def _refuse(self, reason: str, remedy: str = _REMEDY) -> NoReturn:
         raise LlmmtError(f"The chat template in {self.tokenizer.folder} {reason}. {remedy}")

@@ -19,6 +19,7 @@ from llmmt.tokens.tokenizer import Tokenizer, fill
 PROMPTS_FILE = "prompts.json"
 SOURCE = "{source}"
 _FIELD = re.compile(r"\{(\w+)\}")
+_LANGUAGE_FIELDS = ("source_name", "target_name", "source_code", "target_code")
 _IN_JAPANESE = {"ja-en": "これを日本語から英語に翻訳してください:\n日本語: {source}\n英語:"}
 _CHAT = (
     "Translate this from {source_name} to {target_name}. Reply with the translation only.\n\n"
@@ -46,16 +47,27 @@ class ChatSettings(Settings, title="Chat models"):
     system_prompt: Escaped | None = None
     """A system message for a chat model. It may name the languages, as a prompt does."""
 
+    def check_prompt_fields(self, prompts: Iterable[str]) -> None:
+        """Refuse a field that nothing fills, in `prompts` or in the system prompt."""
+        _check_fields(self.system_prompt or "", "system prompt")
+        for prompt in prompts:
+            _check_fields(prompt, "prompt")
+
 
 def name_languages(text: str, langs: Langs, setting: str = "prompt") -> str:
     """Fill the language fields of a prompt. `{source}` stays, and any other field is an error."""
-    values = {"source": SOURCE} if setting == "prompt" else {}
+    _check_fields(text, setting)
+    values = {"source": SOURCE}
     for side, code in langs._asdict().items():
         values |= {f"{side}_name": language_name(code), f"{side}_code": code}
-    if unknown := [field for field in _FIELD.findall(text) if field not in values]:
-        hint = suggestion(unknown[0], values)
-        raise LlmmtError(f"The {setting} has a field {{{unknown[0]}}} that nothing fills. {hint}")
     return _FIELD.sub(lambda match: values[match[1]], text)
+
+
+def _check_fields(text: str, setting: str) -> None:
+    known = [*_LANGUAGE_FIELDS, *(["source"] if setting == "prompt" else [])]
+    if unknown := [field for field in _FIELD.findall(text) if field not in known]:
+        hint = suggestion(unknown[0], known)
+        raise LlmmtError(f"The {setting} has a field {{{unknown[0]}}} that nothing fills. {hint}")
 
 
 def default_template(langs: Langs, name: Callable[[str], str] = language_name) -> str:

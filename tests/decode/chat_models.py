@@ -23,6 +23,8 @@ TEMPLATES = {
     + "{% if add_generation_prompt and enable_thinking is false %}"
     + "<think>\n\n</think>\n\n{% endif %}",
     "always thinks": _TURNS + "{% if add_generation_prompt %}<think>\n{% endif %}",
+    "channels": _TURNS.replace("{{ m.content", "{{ '<s>' if m.role == 'assistant' }}{{ m.content"),
+    "lists": _TURNS.replace("m.content", "m.content[0].text"),
     "date": "Today is {{ strftime_now('%d %b %Y') }}.\n" + _TURNS,
     "marked answers": _TURNS.replace(
         "{{ m.content | trim }}", "{%- generation %}{{ m.content }}{% endgeneration -%}"

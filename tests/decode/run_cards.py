@@ -17,7 +17,7 @@ def run_card(folder, library, requests):
     if library == "vllm":
         import vllm
 
-        vllm.LLM = functools.partial(vllm.entrypoints.llm.LLM, enforce_eager=True)  # starts sooner
+        vllm.LLM = functools.partial(vllm.LLM, enforce_eager=True)  # starts sooner
     names = {"__name__": "__main__"}
     exec(sample.replace("max_new_tokens=256", "max_new_tokens=4"), names)
     engine = [names["llm"]] if library == "vllm" else []

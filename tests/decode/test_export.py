@@ -88,6 +88,15 @@ def test_ctranslate2_translates_as_the_original_does(kind, lively, tmp_path, pai
     assert any(llmmt.Translator(tmp_path / "8", "en-ja", beam=2)(sources[:3]))
 
 
+def test_a_chat_model_keeps_its_format_in_ctranslate2(chat_model, tmp_path, pairs):
+    pytest.importorskip("ctranslate2")
+    model, sources = chat_model("start token"), [pair.source for pair in pairs[:4]]
+    (model / "generation_config.json").write_text(json.dumps({"eos_token_id": [*range(260, 300)]}))
+    llmmt.export(model=str(model), format="ctranslate2", out=tmp_path / "ct2")
+    expected = llmmt.Translator(model, "en-ja").translations(sources)
+    assert llmmt.Translator(tmp_path / "ct2", "en-ja").translations(sources) == expected
+
+
 def test_a_conversion_that_changes_the_model_is_refused(lively, tmp_path):
     pytest.importorskip("ctranslate2")
     model = lively("gpt_neox", rotary_emb_base=20)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import sentencepiece
 from huggingface_hub import ModelCard
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoTokenizer
 
 import llmmt
@@ -32,6 +33,14 @@ WHOLE = ["pretrained", "tuned-rinna", "tuned-chat", "tuned-gemma", "export"]
 ADAPTERS = ["adapter-rinna", "adapter-chat"]
 
 
+def silence_byte_pieces(model):
+    """At random they make broken UTF-8, which each tokenizer library replaces in its own way."""
+    pieces = sentencepiece.SentencePieceProcessor(model_file=str(model / "spiece.model"))
+    weights = load_file(model / "model.safetensors")
+    weights["embed_out.weight"][list(filter(pieces.is_byte, range(len(pieces))))] = 0
+    save_file(weights, model / "model.safetensors", {"format": "pt"})
+
+
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory, rinna_tokenizer, chat_tokenizer, pairs):
     """A folder with a model of each kind. Their rotary settings are far from the defaults."""
@@ -41,6 +50,7 @@ def saved(tmp_path_factory, rinna_tokenizer, chat_tokenizer, pairs):
     rinna = save_tiny_model(
         folder / "rinna", rinna_tokenizer, initializer_range=0.3, rotary_emb_base=20, **wide
     )
+    silence_byte_pieces(rinna)
     chat = save_chat_model(folder / "chat", chat_tokenizer, "date", rope_parameters=LLAMA_3, **wide)
     layers = {"layer_types": list(GEMMA_3), "sliding_window": 8, "rope_parameters": GEMMA_3}
     layers |= {"tie_word_embeddings": False}
@@ -73,9 +83,9 @@ def expected(saved, pairs):
     return found
 
 
-def letters(texts):
-    """Random models write broken UTF-8, which each tokenizer library replaces in its own way."""
-    return [" ".join(one_line(text.replace("\0", "")).split()) for text in texts]
+def as_lines(texts):
+    """llmmt also drops NUL and turns tabs into spaces, which only a random model writes."""
+    return [one_line(text.replace("\0", "")) for text in texts]
 
 
 def run_elsewhere(python, library, names, saved, expected, tmp_path):
@@ -83,15 +93,15 @@ def run_elsewhere(python, library, names, saved, expected, tmp_path):
     jobs.write_text(json.dumps([(str(saved / name), library, expected[name][0]) for name in names]))
     done = subprocess.run([python, run_cards.__file__, jobs], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    found = dict(zip(names, map(letters, json.loads(jobs.read_text())), strict=True))
-    assert found == {name: letters(expected[name][1]) for name in names}
+    found = dict(zip(names, map(as_lines, json.loads(jobs.read_text())), strict=True))
+    assert found == {name: as_lines(expected[name][1]) for name in names}
 
 
 @pytest.mark.parametrize("name", WHOLE + ADAPTERS)
 def test_the_card_runs_in_transformers_5(name, saved, expected, monkeypatch):
     monkeypatch.chdir(saved)
     requests, texts = expected[name]
-    assert letters(run_cards.run_card(saved / name, "transformers", requests)) == letters(texts)
+    assert as_lines(run_cards.run_card(saved / name, "transformers", requests)) == as_lines(texts)
 
 
 @pytest.mark.skipif(not Path(TRANSFORMERS_4).exists(), reason="run `make comet` for transformers 4")

@@ -63,6 +63,13 @@ def test_neither_the_date_nor_open_thinking_reaches_the_translation(chat_model):
     dated, thinking = chat_model("date"), chat_model("always thinks")
     assert spelt(dated, prompt(dated)).startswith("Today is 26 Jul 2024.\n<|turn|>user")
     assert spelt(thinking, prompt(thinking)).endswith("assistant\n<think>\n\n</think>\n\n")
+    channels = chat_model("channels")
+    assert spelt(channels, prompt(channels)).endswith("<|turn|>assistant\n<s>")
+
+
+def test_a_template_that_takes_only_lists(chat_model):
+    model = chat_model("lists")
+    assert prompt(model) == applied(model, [[{"type": "text", "text": ASKED + SOURCE}]])
 
 
 def test_a_template_that_takes_language_codes(chat_model, corpus_file, pairs):

@@ -68,6 +68,13 @@ def test_a_field_that_nothing_fills_is_refused(sft, base, tmp_path):
     assert not list(tmp_path.glob("out*"))
 
 
+def test_the_lowest_ter_is_selected(sft, base, corpus_file):
+    options = {"dev": corpus_file, "dev_sample": 2, "overlap": "count", "eval_every": 1}
+    results = sft(model=base, select="ter", learning_rate=0.05, max_steps=3, **options).results
+    scores = [point["ter"] for point in results["details"]["curve"]]
+    assert results["ter"] == min(scores) < max(scores)
+
+
 def test_kept_prompts_of_version_0_1_keep_their_ids(chat_tokenizer):
     tokenizer, backward = load_tokenizer(chat_tokenizer), EN_JA.reversed
     old = Prompts.model_validate({"templates": {"eng_latn-jpn": "<|turn|>{source}"}})

@@ -67,6 +67,7 @@ class TranslateSettings(ChatSettings, title="Decoding"):
         return self
 
     def check(self) -> None:
+        self.check_prompt_fields([self.prompt or ""])
         if self.mbr and self.utility == "comet":
             from llmmt.metrics.comet.metric import Comet
 

@@ -45,13 +45,13 @@ class SftSettings(TrainSettings, LoraSettings, ChatSettings, title="Fine-tuning"
     overlap: OverlapPolicy = "remove"
     """What to do with training pairs that share a side with the dev set."""
     dev_metrics: Annotated[tuple[MetricName, ...], BeforeValidator(split_commas)] = ()
-    """Translate a dev sample at each evaluation, and log these: any of bleu, chrf and comet."""
+    """Translate a dev sample at each evaluation, and log these metrics, as in bleu,chrf,comet."""
     dev_sample: PositiveInt = 200
     """The dev pairs to translate in each direction."""
     comet_model: str = DEFAULT_COMET
     """The COMET model for the dev sample."""
-    select: Literal["loss", "bleu", "chrf", "comet", "last"] = "loss"
-    """Which evaluated update is the result: the best by this dev measure, or the last."""
+    select: Literal["loss", "last"] | MetricName = "loss"
+    """Which evaluated update is the result: the last, or the best by the dev loss or a metric."""
 
     @property
     def scoring(self) -> ScoreSettings | None:
@@ -93,6 +93,12 @@ class SftJob(SftSettings, CorpusInput, OutputJob):
         if unused := (self.prompts.keys() | self.also_dev.keys()) - trained:
             raise ValueError(f"{unused.pop()} has a prompt or a dev set, but is not trained")
         return self
+
+    def check(self) -> None:
+        super().check()
+        # A run that llmmt 0.1 began may have kept such a field as text.
+        if not self.out.exists() and not Output("sft", self, {}).work.exists():
+            self.check_prompt_fields(self.prompts.values())
 
     @property
     def main_directions(self) -> tuple[Langs, ...]:
