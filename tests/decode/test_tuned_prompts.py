@@ -88,6 +88,7 @@ def as_version_0_1(manifest):
     record = json.loads(manifest.read_text())
     del record["settings"]["chat_template"], record["settings"]["system_prompt"]
     del record["inputs"]["the chat template"]
+    record["settings"] |= {"langs": "en-jpn", "directions": ["en-jpn"]}
     manifest.write_text(json.dumps(record))
 
 
@@ -109,9 +110,12 @@ def test_a_run_of_version_0_1_resumes_with_plain_prompts_and_stays_fresh(
     interrupted()
     finished = run()
     tokenizer = load_tokenizer(model)
-    text = f"Translate this from English to Japanese:\nEnglish: {pairs[0].source}\nJapanese:"
+    template = (
+        "Translate this from English to Japanese (Japan):\nEnglish: {source}\nJapanese (Japan):"
+    )
+    text = template.format(source=pairs[0].source)
     asked, answer = tokenizer.encode([text, pairs[0].target])
     assert first_examples[1:] == 2 * [([tokenizer.start_id, *asked], [*answer, tokenizer.end_id])]
-    assert Prompts.load(tmp_path / "out") == Prompts.for_directions([EN_JA], {})
+    assert Prompts.load(tmp_path / "out") == Prompts(templates={"en-ja": template})
     assert run() == finished
     assert len(first_examples) == 3

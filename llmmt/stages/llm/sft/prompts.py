@@ -1,12 +1,13 @@
 """The prompts that a fine-tuning run trains with."""
 
 from pathlib import Path
+from typing import Any
 
 from llmmt.corpus.languages import Langs
 from llmmt.models.end_tokens import declared_end_tokens
 from llmmt.models.folders import ModelFolder
-from llmmt.runtime.files import replace_file
-from llmmt.runtime.manifest import MANIFEST, Manifest
+from llmmt.runtime.files import read_json, replace_file
+from llmmt.runtime.manifest import MANIFEST
 from llmmt.stages.llm.sft.settings import SftJob
 from llmmt.tokens.prompts import PROMPTS_FILE, Prompts, untrained_prompts
 
@@ -15,7 +16,8 @@ def begun_prompts(work: Path) -> Prompts | None:
     """The prompts of the unfinished run in `work`. Ask before resuming rewrites its manifest."""
     if recorded := Prompts.load(work):
         return recorded
-    return _prompts_of_0_1(Manifest.read(work / MANIFEST)) if (work / MANIFEST).exists() else None
+    record = read_json(work / MANIFEST)  # not `Manifest.read`, which respells language codes
+    return _prompts_of_0_1(record["settings"]) if record.get("stage") == "sft" else None
 
 
 def prompts_of_run(job: SftJob, model: ModelFolder, work: Path, begun: Prompts | None) -> Prompts:
@@ -36,11 +38,8 @@ def _new_prompts(job: SftJob, model: ModelFolder) -> Prompts:
     return prompts.extended(model.tokenizer, wanted, job.system_prompt)
 
 
-def _prompts_of_0_1(record: Manifest) -> Prompts | None:
+def _prompts_of_0_1(settings: dict[str, Any]) -> Prompts:
     """llmmt 0.1 recorded only its settings. It gave every model plain text and a start token."""
-    settings = record.settings
-    if record.stage != "sft":
-        return None
     # Not parsed, since a code's spelling decided the language's name in the prompt.
     langs, *named = (
         Langs(*text.split("-"))
