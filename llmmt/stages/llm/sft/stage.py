@@ -82,7 +82,7 @@ def _train(
     if job.scoring and plan.zero_stage == 3:
         raise LlmmtError("Under ZeRO-3 no rank holds the model to translate with. Use zero2.")
 
-    trainable_model = load_trainable(folder, job, longest, lora, prompts)
+    trainable_model = load_trainable(folder, job, longest, lora, prompts, splits[0])
     # In rows this long, attention across examples wastes a few hundredths of the work at most.
     row_length = max(64, shape.width // 6) if trainable_model.objective.packs_examples else None
     if not row_length:
