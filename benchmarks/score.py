@@ -2,11 +2,12 @@
 
     python benchmarks/score.py --data DATA lexical
     python benchmarks/score.py --data DATA memory
-    python benchmarks/score.py --data DATA comet --segments 2037 --batch-sizes 16 64 256
+    python benchmarks/score.py comet --shape xlm-r-large --segments 2037 --batch-sizes 64 256
     python benchmarks/score.py --data DATA drift --segments 200
 
-Without --comet-model, COMET is a stand-in: the real weights of --encoder under a random head,
-with every layer in the mix, scaled so that segment scores have a deviation of 10 points.
+Without --comet-model, COMET is a stand-in: the real weights of --encoder, or random ones in
+--shape, under a random head with every layer in the mix, scaled so that segment scores have a
+deviation of 10 points. Where unbabel-comet is not installed, the peer is its encoder alone.
 `drift` compares fp16 with fp32. On the CPU it rounds as a GPU does: fp16 values, fp32 sums.
 """
 
@@ -23,10 +24,9 @@ from typing import Any
 
 import numpy as np
 import torch
-import yaml
-from safetensors.torch import load_file
-from tabulate import tabulate
-from timing import timed
+from shapes import ENCODER_SHAPES, save_padding_encoder
+from texts import add_data_option, made_up, pretraining_pairs, sides
+from timing import note, show, timed
 from torch.overrides import TorchFunctionMode
 
 from llmmt.corpus.lines import read_lines
@@ -35,6 +35,7 @@ from llmmt.metrics.comet.folder import CometFolder
 from llmmt.metrics.comet.metric import Comet
 from llmmt.metrics.comet.unbabel import comet_python
 from llmmt.models.encoders.folder import EncoderFolder
+from llmmt.stages.doctor.random_models import save_comet
 
 # Its fastest use: sorted batches, the embedding cache across systems, and fp16 on a GPU.
 UNBABEL = """
@@ -52,17 +53,45 @@ for outputs in systems:
     scores += model.predict(samples, int(batch_size), gpus, progress_bar=False).scores
 print(json.dumps([time.perf_counter() - start, scores]))
 """
+# What unbabel-comet spends its time on, with each text encoded once. It gives no scores.
+ENCODER_ALONE = """
+import json, sys, time, torch, transformers
+folder, batch_size, *files = sys.argv[1:]
+texts = sorted({line.strip() for file in files for line in open(file)}, key=len)
+device, dtype = ("cuda", "float16") if torch.cuda.is_available() else ("cpu", "float32")
+tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+model = transformers.AutoModel.from_pretrained(folder, dtype=dtype).to(device)
+start, size = time.perf_counter(), int(batch_size)
+options = {"padding": True, "truncation": True, "max_length": 510, "return_tensors": "pt"}
+with torch.inference_mode():
+    for first in range(0, len(texts), size):
+        states = model(**tokenizer(texts[first : first + size], **options).to(device))[0]
+states.sum().item()
+print(json.dumps([time.perf_counter() - start, None]))
+"""
 
 
-def wmt22_files(data: Path, direction: str, segments: int | None, work: Path) -> list[Path]:
-    """The source, the reference and the systems, cut to evenly spaced segments."""
+def wmt22_texts(data: Path | None, direction: str) -> dict[str, list[str]]:
+    """The source, the reference and five systems, by file name."""
+    if data:
+        kinds = [data / "wmt22/txt" / kind for kind in ("sources", "references", "system-outputs")]
+        paths = [path for kind in kinds for path in sorted(kind.glob(f"*.{direction}.*"))]
+        return {path.name: list(read_lines(path)) for path in paths}
+    texts = {"source": [pair.source for pair in made_up(2037)]}
+    for seed, name in enumerate(["reference", *"ABCDE"]):
+        texts[f"made-up.{direction}.hyp.{name}"] = [
+            pair.target for pair in made_up(2037, seed=seed)
+        ]
+    return texts
+
+
+def wmt22_files(data: Path | None, direction: str, segments: int | None, work: Path) -> list[Path]:
+    """Those texts, cut to evenly spaced segments."""
     folder, files = Path(mkdtemp(dir=work)), []
-    for kind in ("sources", "references", "system-outputs"):
-        for path in sorted((data / "wmt22/txt" / kind).glob(f"*.{direction}.*")):
-            lines = list(read_lines(path))
-            lines = lines[:: max(len(lines) // (segments or len(lines)), 1)][:segments]
-            files.append(folder / path.name)
-            files[-1].write_text("\n".join(lines) + "\n", encoding="utf-8")
+    for name, lines in wmt22_texts(data, direction).items():
+        lines = lines[:: max(len(lines) // (segments or len(lines)), 1)][:segments]
+        files.append(folder / name)
+        files[-1].write_text("\n".join(lines) + "\n", encoding="utf-8")
     return files
 
 
@@ -87,7 +116,7 @@ def llmmt_score(direction: str, files: list[Path], *options: Any) -> list[Any]:
     ]
 
 
-def lexical(data: Path, work: Path) -> None:
+def lexical(data: Path | None, work: Path) -> None:
     rows = []
     for direction in ("en-ja", "ja-en"):
         for segments in (20, None):
@@ -100,7 +129,7 @@ def lexical(data: Path, work: Path) -> None:
             command = llmmt_score(direction, files, "--metrics", "bleu,chrf")
             ours = min(timed(command, work)[0] for _ in range(2))
             rows.append([direction, segments or "all", theirs, ours, ours / theirs])
-    print(tabulate(rows, ["", "segments", "sacrebleu, s", "llmmt, s", "share"], floatfmt=".2f"))
+    show(rows, ["BLEU and chrF", "Segments", "sacrebleu, s", "llmmt, s", "Share"])
 
 
 def memory(data: Path, work: Path, count: int = 200_000) -> None:
@@ -119,51 +148,45 @@ def memory(data: Path, work: Path, count: int = 200_000) -> None:
     print(f"{count:,} lines took {seconds:.1f} s and {peak:,.0f} MiB.")
 
 
-def save_stand_in(folder: Path, encoder: EncoderFolder, sample: list[Segment]) -> str:
-    torch.manual_seed(0)
-    weights, layers = load_file(encoder.weights[0]), encoder.config["num_hidden_layers"] + 1
-    state = {
-        name.replace("roberta.", "encoder.model."): tensor
-        for name, tensor in weights.items()
-        if name.startswith(("roberta.embeddings", "roberta.encoder"))
-    }
-    for layer in range(layers):
-        state[f"layerwise_attention.scalar_parameters.{layer}"] = torch.rand(1) / layers
-    state["layerwise_attention.gamma"] = torch.ones(1)
-    sizes = [6 * encoder.config["hidden_size"], 3072, 1024, 1]
-    for n in range(3):
-        linear = torch.nn.Linear(sizes[n], sizes[n + 1])
-        state |= linear.state_dict(prefix=f"estimator.ff.{3 * n}.")
-    hparams = {"pretrained_model": str(encoder.path), "layer_transformation": "sparsemax"}
-    hparams |= {"layer_norm": False, "class_identifier": "regression_metric"}
-    (folder / "checkpoints").mkdir(parents=True)
-    (folder / "hparams.yaml").write_text(yaml.safe_dump(hparams))
-    saved = {"state_dict": state, "hyper_parameters": hparams, "pytorch-lightning_version": "2.0.0"}
-    torch.save(saved, folder / "checkpoints/model.ckpt")
-    scores = [score for score, _ in Comet(str(folder), precision="fp32").model.score(sample)]
+def save_stand_in(options: argparse.Namespace, work: Path) -> str:
+    if options.shape:
+        texts = sides(pretraining_pairs(options.data, 30_000))
+        encoder = save_padding_encoder(work / "encoder", texts, ENCODER_SHAPES[options.shape])
+    else:
+        encoder = EncoderFolder(options.encoder).weights[0].parent
+    model = str(save_comet(work / "stand-in", encoder))
+    sample = segments_of(wmt22_files(options.data, "en-ja", 30, work)[:3])
+    deviation = np.std([score for score, _ in Comet(model, precision="fp32").model.score(sample)])
+    saved = torch.load(CometFolder(model).checkpoint)
     for part in ("weight", "bias"):
-        state[f"estimator.ff.6.{part}"] *= 0.1 / np.std(scores)
-    torch.save(saved, folder / "checkpoints/model.ckpt")
-    return str(folder)
+        saved["state_dict"][f"estimator.ff.6.{part}"] *= 0.1 / (deviation or 1)
+    torch.save(saved, CometFolder(model).checkpoint)
+    return model
 
 
 def comet(model: str, files: list[Path], batch_sizes: list[int], work: Path) -> None:
-    whole, _ = timed(
-        llmmt_score("en-ja", files, "--metrics", "comet", "--comet-model", model), work
-    )
+    command = llmmt_score("en-ja", files, "--metrics", "comet", "--comet-model", model)
+    whole, _ = timed(command, work)
     loaded, start = Comet(model).model, time.perf_counter()
     ours = np.array([score for score, _ in loaded.score(segments_of(files))])
     scoring = time.perf_counter() - start
-    rows: list[list[Any]] = [["llmmt", whole, scoring]]
+    rows: list[list[Any]] = [["**llmmt**", whole, scoring]]
+    name, peer = (
+        "unbabel-comet",
+        [comet_python(), "-I", "-c", UNBABEL, CometFolder(model).checkpoint],
+    )
+    if not comet_python().exists():
+        name = "transformers, the encoder alone"
+        peer = [sys.executable, "-c", ENCODER_ALONE, CometFolder(model).encoder]
     for size in batch_sizes:
-        peer = [comet_python(), "-I", "-c", UNBABEL, CometFolder(model).checkpoint, str(size)]
-        their_whole, printed = timed([*peer, *files], work)
+        note(str(rows[-1]))
+        their_whole, printed = timed([*peer, str(size), *files], work)
         their_scoring, theirs = json.loads(printed.splitlines()[-1])
         ratios = their_whole / whole, their_scoring / scoring
-        gap = np.abs(ours - theirs).max()
-        rows.append([f"unbabel-comet, batch {size}", their_whole, their_scoring, *ratios, gap])
-    titles = ["", "command, s", "scoring, s", "command ratio", "scoring ratio", "largest gap"]
-    print(tabulate(rows, titles, floatfmt=".3g"))
+        gap = theirs and np.abs(ours - theirs).max()
+        rows.append([f"{name}, batch {size}", their_whole, their_scoring, *ratios, gap])
+    titles = [f"COMET, {len(ours):,} segments in all", "Command, s", "Scoring, s"]
+    show(rows, [*titles, "Command ratio", "Scoring ratio", "Largest gap"], ".3g")
 
 
 class Fp32Sums(TorchFunctionMode):
@@ -181,9 +204,9 @@ def drift(model: str, files: list[Path]) -> None:
     with nullcontext() if torch.cuda.is_available() else Fp32Sums():
         half = np.array(Comet(model, precision="fp16").model.score(segments))[:, 0]
     moved = 100 * (half - full).reshape(len(systems), -1)
-    print(f"Segment scores have a deviation of {100 * full.std():.1f} points.")
+    print(f"Segment scores have a deviation of {100 * full.std():.1f} points.\n")
     rows = zip(systems, moved.mean(axis=1), np.abs(moved).max(axis=1), strict=True)
-    print(tabulate(rows, ["", "system score moved by", "a segment, at most"], floatfmt=".4f"))
+    show(rows, ["fp16 against fp32", "System score moved by", "A segment, at most"], ".4f")
 
 
 def main() -> None:
@@ -196,12 +219,15 @@ def main() -> None:
         choices=["lexical", "comet", "drift", "memory"],
         help="default: the first two",
     )
-    parser.add_argument("--data", type=Path, required=True)
+    add_data_option(parser)
     parser.add_argument("--segments", type=int, default=40, help="for COMET")
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[2, 4, 8, 16])
     parser.add_argument("--encoder", default="FacebookAI/xlm-roberta-base")
+    parser.add_argument("--shape", choices=ENCODER_SHAPES, help="random weights, not --encoder")
     parser.add_argument("--comet-model")
     options = parser.parse_args()
+    if options.part == "memory" and not options.data:
+        parser.error("memory needs --data")
     with TemporaryDirectory() as name:
         work = Path(name)
         if options.part in ("lexical", None):
@@ -211,10 +237,7 @@ def main() -> None:
         if options.part in ("lexical", "memory"):
             return
         files = wmt22_files(options.data, "en-ja", options.segments, work)
-        sample = segments_of(wmt22_files(options.data, "en-ja", 30, work)[:3])
-        model = options.comet_model or save_stand_in(
-            work / "stand-in", EncoderFolder(options.encoder), sample
-        )
+        model = options.comet_model or save_stand_in(options, work)
         if options.part == "drift":
             drift(model, files)
         else:
