@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 from llmmt.corpus.identify import LanguageCheck
 from llmmt.corpus.languages import Langs
@@ -43,7 +44,7 @@ def check_outputs(
                 counts[fault] += 1
         ratio = _length(outputs) / reference_length
         warnings = _warnings(counts, len(outputs), ratio)
-        known = counts | ({} if sources else {"copied": None})
+        known: dict[str, Any] = {**counts, "copied": counts["copied"] if sources else None}
         checks.append(
             OutputChecks(lines=len(outputs), length_ratio=ratio, warnings=warnings, **known)
         )

@@ -7,9 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from string import punctuation
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from llmmt.corpus.identify import SAMPLE_LINES
 from llmmt.corpus.languages import bare_code
@@ -182,7 +183,7 @@ def _chrf_words(text: str) -> list[str]:
     return found
 
 
-def _pick(by_reference: Floats, chosen: Integers) -> Floats:
+def _pick(by_reference: NDArray[Any], chosen: Integers) -> NDArray[Any]:
     """For each segment, the entry of its `chosen` reference."""
     return by_reference[chosen, np.arange(len(chosen))]
 
@@ -213,7 +214,7 @@ class Ter(_Lexical):
     def _edits(self, row: Sequence[str]) -> tuple[float, float]:
         output, *references = map(" ".join, row) if self._by_character else row
         found = self._ter.sentence_score(output, references)
-        return found.num_edits, found.ref_length  # type: ignore[attr-defined]
+        return found.num_edits, found.ref_length
 
 
 def mutual_chrf(texts: Sequence[str]) -> Floats:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from threading import Event, Thread
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from llmmt.runtime.disk import is_disk_full
 from llmmt.runtime.errors import LlmmtError
@@ -135,7 +135,7 @@ def _ask_hub(repository: str, repo_type: RepoType, revision: str, seconds: float
 
     def ask() -> None:
         try:
-            info = HfApi().repo_info(
+            info: Any = HfApi().repo_info(
                 repository, repo_type=repo_type, revision=revision, timeout=2 * seconds
             )
             if not re.fullmatch("[0-9a-f]{40}", info.sha or ""):

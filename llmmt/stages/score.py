@@ -1,15 +1,15 @@
 """`llmmt score`: metrics, significance and output checks for files of translations."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from llmmt.corpus.identify import is_swapped
 from llmmt.corpus.in_memory import is_from_python, shown_name
 from llmmt.corpus.languages import LangsField
 from llmmt.corpus.lines import without_blank_surplus
-from llmmt.corpus.spec import Encoding, TextFile, TextFiles
+from llmmt.corpus.spec import CorpusFiles, Encoding, ReadingSettings, TextFile, TextFiles
 from llmmt.metrics.scorer import Scorer, ScoreSettings
 from llmmt.metrics.scores import Score
 from llmmt.metrics.segments import read_aligned, read_segments
@@ -19,32 +19,47 @@ from llmmt.runtime.settings import Role, stage
 from llmmt.stages.translate.provenance import SourceText, check_provenance, text_fingerprint
 
 
-class ScoreJob(ScoreSettings):
+class ScoreJob(ScoreSettings, ReadingSettings):
     hyp: Annotated[TextFiles, Field(min_length=1), Role.POSITIONAL]
     """A file of translations for each system, with one line for each line of the reference."""
     langs: LangsField
     """The source and the target language, as in en-ja."""
     source: TextFile | None = None
     """The sentences that were translated. COMET needs them, as does the check for copies."""
-    reference: Annotated[TextFiles, Field(min_length=1)]
+    reference: TextFiles = []
     """The reference translations: one file, or one for each of several references."""
+    test_set: CorpusFiles | None = None
+    """A corpus or a public set's name, in place of --source and the first --reference."""
     baseline: TextFile | None = None
     """The translations that every other system is tested against."""
     encoding: Encoding = "utf-8"
     """The text encoding of the files that are not UTF-8."""
 
+    @model_validator(mode="after")
+    def _has_one_test_set(self) -> Self:
+        if not (self.reference or self.test_set):
+            raise ValueError("give --reference, or a --test-set of pairs")
+        if self.test_set and self.source:
+            raise ValueError("--test-set holds the source, so leave out --source")
+        return self
+
+    @property
+    def test_set_name(self) -> str:
+        return shown_name((self.test_set or self.reference)[0])
+
 
 @stage(ScoreJob)
 def score(job: ScoreJob) -> list[Score]:
     """Score translations with COMET, BLEU, chrF or TER, and test them against a baseline."""
-    if job.source is None and "metrics" not in job.model_fields_set:
+    if not (job.source or job.test_set) and "metrics" not in job.model_fields_set:
         say("score: without --source, COMET is left out")
         job = job.model_copy(update={"metrics": ("bleu", "chrf")})
     sources, references = _read_test_set(job)
     files, systems = _system_files(job), {}
     source = None
-    if job.source and sources:
-        source = SourceText(shown_name(job.source), text_fingerprint(sources))
+    if sources:
+        name = shown_name(job.source) if job.source else f"the source of {job.test_set_name}"
+        source = SourceText(name, text_fingerprint(sources))
     for name, file in files.items():
         systems[name] = _read_aligned(file, len(references[0]), job)
         source = check_provenance(file, job.langs, source)
@@ -53,6 +68,11 @@ def score(job: ScoreJob) -> list[Score]:
 
 
 def _read_test_set(job: ScoreJob) -> tuple[list[str] | None, list[list[str]]]:
+    if job.test_set:
+        corpus = job.open_other(job.test_set, job.langs)
+        corpus.check_direction()
+        source_side, lines = map(list, zip(*corpus.rows(), strict=True))
+        return source_side, [lines, *(_read_aligned(x, len(lines), job) for x in job.reference)]
     first, *others = job.reference
     lines = read_segments(first, job.encoding)
     # Blank lines at the reference's end count only if the source, or else a system, has them too.
@@ -79,4 +99,4 @@ def _system_files(job: ScoreJob) -> dict[str, Path]:
 
 
 def _read_aligned(file: Path, count: int, job: ScoreJob) -> list[str]:
-    return read_aligned(file, job.encoding, count, shown_name(job.reference[0]))
+    return read_aligned(file, job.encoding, count, job.test_set_name)

@@ -63,6 +63,9 @@ def test_only_lf_ends_a_line(files, tmp_path):
         ({"reference": "empty"}, "empty is empty"),
         ({"langs": "ja-en"}, "look like en-ja"),
         ({"langs": "en-de"}, "looks like Japanese or Chinese"),
+        ({"reference": []}, "give --reference"),
+        ({"test_set": ["src", "ref"]}, "leave out --source"),
+        ({"test_set": ["ref", "src"], "source": None}, "ja-en"),
         ({"encoding": "hex"}, "is no encoding"),
         ({"metrics": "blue"}, "metrics"),
         ({"reference": ["ref", "short"]}, "short has 39 lines but ref has 40"),
@@ -134,3 +137,5 @@ def test_lists_and_a_data_sets_columns_score_as_files_do(files, pairs):
     expected = llmmt.score("good", baseline="base", **files)
     assert [(x.score, x.p_value) for x in found] == [(x.score, x.p_value) for x in expected]
     assert [x.system for x in found] == ["baseline", "baseline", "good", "good"]
+    whole = {"source": None, "reference": [], "test_set": data}
+    assert llmmt.score("good", baseline="base", **files | whole) == expected
