@@ -23,6 +23,9 @@ from llmmt.runtime.ranks import Ranks
 from llmmt.runtime.restart import allow_restarts
 from llmmt.runtime.settings import Settings
 
+SIGNALS_SKIP_LAUNCHER = "LLMMT_SIGNALS_SKIP_LAUNCHER"
+"""An environment variable that tells a rank that its launcher will not kill it after a signal."""
+
 
 def put_own_programs_on_path() -> None:
     """Put this Python's `deepspeed` and `ninja` on PATH, in case its environment is not active."""
@@ -60,9 +63,11 @@ def run_launched(launcher: str, stage: str, job: Settings, shared_folder: Path |
         folder = Path(name).resolve()
         (folder / "job.json").write_text(job.model_dump_json(exclude_unset=True), encoding="utf-8")
         command = [*words, "llmmt.runtime.launch", stage, str(folder)]
-        status = _run_passing_on_sigterm(command, str(folder))
-        if (folder / "error.txt").exists():
-            raise LlmmtError((folder / "error.txt").read_text(encoding="utf-8"))
+        try:
+            status = _run_forwarding_signals(command, str(folder))
+        finally:  # after Ctrl-C too, when it tells which update was saved
+            if (folder / "error.txt").exists():
+                raise LlmmtError((folder / "error.txt").read_text(encoding="utf-8")) from None
         if status:
             raise LlmmtError(
                 f"{stage} ended with status {status} under `{launcher}`; the cause is printed "
@@ -71,31 +76,48 @@ def run_launched(launcher: str, stage: str, job: Settings, shared_folder: Path |
         return json.loads((folder / "result.json").read_bytes())
 
 
-def _run_passing_on_sigterm(command: list[str], mark: str) -> int:
-    """Run a launcher, and forward SIGTERM to its ranks, whose command lines hold `mark`.
+def _run_forwarding_signals(command: list[str], mark: str) -> int:
+    """Run a launcher, and send Ctrl-C and SIGTERM to its ranks, whose command lines hold `mark`.
 
-    `deepspeed` itself would die of the signal, and leave its ranks running unsaved.
+    The launcher runs in a session of its own, out of the terminal's reach: if it got the signal,
+    it would kill the ranks before they had saved. A second Ctrl-C does reach it.
     """
+    if threading.current_thread() is not threading.main_thread():  # only that one gets signals
+        return subprocess.call(command, stdout=2)
+    received: list[int] = []
+
+    def forward(number: int, _frame: object) -> None:
+        number = signal.SIGTERM if number == signal.SIGHUP else number
+        ranks = [] if number == signal.SIGINT and received else _local_ranks(launcher.pid, mark)
+        received.append(number)
+        for pid in ranks or [-launcher.pid]:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    environment = os.environ | {SIGNALS_SKIP_LAUNCHER: "1"}
+    with subprocess.Popen(command, stdout=2, env=environment, start_new_session=True) as launcher:
+        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        heeded = [n for n in numbers if signal.getsignal(n) != signal.SIG_IGN]  # as under nohup
+        earlier = {number: signal.signal(number, forward) for number in heeded}
+        try:
+            status = launcher.wait()
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+    if signal.SIGINT in received:
+        raise KeyboardInterrupt
+    return status
+
+
+def _local_ranks(launcher: int, mark: str) -> list[int]:
     import psutil
 
-    def pass_on(*_: object) -> None:
-        top, ranks = psutil.Process(launcher.pid), []
-        for process in top.children(recursive=True):
-            with suppress(psutil.Error):
-                if mark in process.cmdline() and "LOCAL_RANK" in process.environ():
-                    ranks.append(process)
-        for member in ranks or [top]:
-            with suppress(psutil.Error):
-                member.terminate()
-
-    with subprocess.Popen(command, stdout=2) as launcher:
-        if threading.current_thread() is not threading.main_thread():
-            return launcher.wait()
-        earlier = signal.signal(signal.SIGTERM, pass_on)
-        try:
-            return launcher.wait()
-        finally:
-            signal.signal(signal.SIGTERM, earlier)
+    ranks = []
+    for process in psutil.Process(launcher).children(recursive=True):
+        with suppress(psutil.Error):
+            if mark in process.cmdline() and "LOCAL_RANK" in process.environ():
+                ranks.append(process.pid)
+    return ranks
 
 
 def _run_as_rank(stage: str, folder: Path) -> None:
@@ -107,6 +129,8 @@ def _run_as_rank(stage: str, folder: Path) -> None:
     except (LlmmtError, OSError) as error:
         (folder / "error.txt").write_text(str(error), encoding="utf-8")
         sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
     if Ranks.from_environment().is_main:
         (folder / "result.json").write_bytes(to_json(result))
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from llmmt.runtime.distributed import ProcessGroup
+from llmmt.runtime.launch import SIGNALS_SKIP_LAUNCHER
 from llmmt.runtime.progress import say
 
 T = TypeVar("T")
@@ -58,7 +59,8 @@ class StopRequest:
             say(self._notice())
 
     def _notice(self) -> str:
-        if not any(name in os.environ for name in _SET_BY_LAUNCHERS_THAT_KILL):
+        launcher_kills = any(name in os.environ for name in _SET_BY_LAUNCHERS_THAT_KILL)
+        if not launcher_kills or SIGNALS_SKIP_LAUNCHER in os.environ:
             return "Saving a checkpoint, then stopping. Ctrl-C again gives up the save."
         return (
             "Trying to save a checkpoint, then stopping. If the launcher got this signal too, as "

@@ -52,7 +52,6 @@ class TrainingTask:
     thread while training goes on, so it must not change the live model."""
     dev: dict[str, Batches] = field(default_factory=dict)
     """By the name that its loss is logged under: `dev_loss` for the usual one."""
-    dev_before: tuple[str, ...] = ()
     selection: Selection | None = None
     """None for the last weights."""
     judge: Callable[[], DevScores] | None = None
