@@ -29,9 +29,11 @@ sft:
   method: lora
 
 systems:
+  untouched: {pretrain: null, sft: null} # the model that you start from
   sft-only: {pretrain: null}
   mix: {pack: {layout: mix}} # half of the pairs in each order, which helps both directions
-baseline: sft-only
+  # other: {kind: given, given: MODEL_OR_FOLDER_OF_OUTPUTS} # any outside system
+baseline: untouched
 
 evaluate:
   metrics: [comet, bleu, chrf]

@@ -3,6 +3,7 @@
 langs: en-ja
 model: rinna/bilingual-gpt-neox-4b
 gpus: 2
+card: a6000 # for --dry-run's estimates on a machine without a GPU
 overlap: count # WMT20 is both pretraining's dev data and fine-tuning's training data
 
 data:
@@ -71,6 +72,12 @@ systems:
   en-ja: {pack: {layout: en-ja}}
   ja-en: {pack: {layout: ja-en}}
   mix: {pack: {layout: mix}}
+  # The same five with LoRA. Each shares its pretraining with the system above.
+  sft-only-lora: {pretrain: null, sft: {method: lora}}
+  mono-lora: {pack: {layout: mono}, sft: {method: lora}}
+  en-ja-lora: {pack: {layout: en-ja}, sft: {method: lora}}
+  ja-en-lora: {pack: {layout: ja-en}, sft: {method: lora}}
+  mix-lora: {pack: {layout: mix}, sft: {method: lora}}
   sft-10m:
     pretrain: null
     filter: {min: 0.76}

@@ -8,11 +8,14 @@ from contextlib import redirect_stdout
 from pkgutil import resolve_name
 
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.restart import allow_restarts
 from llmmt.runtime.version import VERSION
 from llmmt.stages.table import COMMANDS
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:
+        allow_restarts()
     words = list(sys.argv[1:] if arguments is None else arguments)
     words = [word for word in words if not word.startswith("--local_rank=")]  # deepspeed --module
     for name in COMMANDS:

@@ -20,7 +20,8 @@ def fields_of(item: Item) -> dict[str, Any]:
 
 
 def as_part(item: Item) -> dict[str, Any]:
-    return item.model_dump(include=set(Part.model_fields), exclude_defaults=True)
+    """With every reading option stated, so that it takes none from the step's main corpus."""
+    return item.model_dump(include=set(Part.model_fields))
 
 
 def langs_of(item: Item) -> Langs:
@@ -36,6 +37,8 @@ class Corpora:
     langs: Langs
     root: Path
     tests: list[Item]
+    seen: dict[str, list[Path]]
+    """The whole run's `Graph.seen`, which this fills in."""
     used: list[Item] = field(default_factory=list)
     """The corpora from outside that this system has asked for."""
     devs: list[Item] = field(default_factory=list)
@@ -63,11 +66,14 @@ class Corpora:
                 item = self._made(item, self.gathered([item], langs_of(item), f"{label}.sample"))
             for stage, settings in self.system.prepare.items():
                 if settings is not None:
-                    name, fields = f"data/{label}.{stage}.tsv", settings | fields_of(item)
-                    item = self._made(item, self.steps.add(stage, name, self.name, **fields))
+                    name, fields = f"data/{label}.{stage}.tsv", fields_of(item)
+                    section = f"prepare.{stage}", settings
+                    out = self.steps.add(stage, name, self.name, section, **fields)
+                    item = self._made(item, out)
             if self.system.filter:
                 name, fields = f"data/{label}.filtered.tsv", fields_of(item)
-                out = self.steps.add("filter", name, self.name, self.system.filter, **fields)
+                filtering = "filter", self.system.filter
+                out = self.steps.add("filter", name, self.name, filtering, **fields)
                 item = self._made(item, out)
             cleaned.append(self.apart(item, self.tests + self.items("dev"), label))
         return cleaned
@@ -75,16 +81,38 @@ class Corpora:
     def apart(self, item: Item, held_out: Sequence[Item], label: str, always: bool = False) -> Item:
         if not held_out:
             return item
-        policy = "remove" if always else self.system.overlap
-        out = self.steps.add(
-            "exclude",
-            f"data/{label}.tsv" if policy == "remove" else f"data/{label}.overlap.tsv",
-            self.name,
-            held_out=list(map(as_part, held_out)),
-            overlap=policy,
-            **fields_of(item),
+        if not always and self.system.overlap == "count":
+            self._overlap(item, held_out, f"data/{label}.overlap.tsv")
+            return item
+        fields, late = self.as_trained("exclude", fields_of(item), held_out)
+        kept = self._made(item, self.steps.add("exclude", f"data/{label}.tsv", self.name, **fields))
+        if late:
+            self.mark_seen(late, [self._overlap(kept, late, f"data/{label}.late-tests.tsv")])
+        return kept
+
+    def as_trained(
+        self, stage: str, fields: dict[str, Any], held_out: Sequence[Item]
+    ) -> tuple[dict[str, Any], list[Item]]:
+        """A step's fields with its held-out sets, and the test sets that came too late for it.
+
+        Those stay in the training data, so that a new test set costs no finished training. Their
+        overlapping sentences are left out of the evaluation instead.
+        """
+        parts = list(map(as_part, held_out))
+        late = self.steps.tests_added_since_training(
+            stage, fields | {"held_out": parts}, self.tests
         )
-        return self._made(item, out) if policy == "remove" else item
+        in_time = [part for place, part in enumerate(parts) if place not in late]
+        return fields | {"held_out": in_time}, [held_out[place] for place in late]
+
+    def mark_seen(self, tests: Sequence[Item], training_text: Sequence[Path]) -> None:
+        for test in tests:
+            self.seen[str(test)] = sorted({*self.seen.get(str(test), []), *training_text})
+
+    def _overlap(self, item: Item, held_out: Sequence[Item], name: str) -> Path:
+        """A file of the pairs of `item` that share a side with these sets."""
+        fields = fields_of(item) | {"held_out": list(map(as_part, held_out)), "overlap": "count"}
+        return self.steps.add("exclude", name, self.name, **fields)
 
     def gathered(self, items: Sequence[Item], langs: Langs, label: str) -> Path:
         """One plain file of these corpora, facing `langs`."""

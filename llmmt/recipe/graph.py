@@ -1,71 +1,137 @@
-"""A recipe as steps, and the evaluation that ends them."""
+"""A recipe as steps, and the evaluation of what they make."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from llmmt.corpus.languages import Langs
 from llmmt.recipe.corpora import Corpora
-from llmmt.recipe.schema import Item, Recipe
-from llmmt.recipe.steps import RecipeSteps, earlier_jobs
-from llmmt.recipe.wiring import Wiring
+from llmmt.recipe.earlier import earlier_jobs
+from llmmt.recipe.schema import Item, Recipe, System
+from llmmt.recipe.steps import RecipeStep, RecipeSteps
+from llmmt.recipe.wiring import Models, Wiring
+from llmmt.runtime.errors import LlmmtError
 from llmmt.stages.evaluate.stage import EvaluateJob
-from llmmt.stages.evaluate.suite import Suite, SuiteSet
+from llmmt.stages.evaluate.suite import Suite, SuiteEntry, SuiteSet
 
 
-@dataclass(frozen=True)
+@dataclass
 class Graph:
+    recipe: Recipe
     steps: RecipeSteps
-    evaluation: EvaluateJob
-    data: list[Item]
-    """Every corpus that comes from outside the run, the test sets aside."""
+    suite: Suite
     tests: list[Item]
-    texts: list[Path]
-    devs: list[Item]
+    systems: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+    """For each system, its entries in `evaluate`'s `system`: one for each seed and direction."""
+    curves: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each system with a `quality_curve`, its snapshots' systems and pretraining tokens."""
+    data: list[Item] = field(default_factory=list)
+    """Every corpus that comes from outside the run, the test sets aside."""
+    devs: list[Item] = field(default_factory=list)
+    texts: list[Path] = field(default_factory=list)
+    seen: dict[str, list[Path]] = field(default_factory=dict)
+    """For each test set that was added after training, the training text that may hold some."""
+
+    @property
+    def entries(self) -> list[SuiteEntry]:
+        """The test sets, in the directions that some system is for."""
+        systems = self.recipe.systems.values()
+        return [x for x in self.suite.entries() if any(_is_for(s, x.langs) for s in systems)]
+
+    def steps_for(self, system: str) -> list[RecipeStep]:
+        return self.steps.needed_for(entry["path"] for entry in self.systems[system].values())
+
+    def evaluation(self, systems: Collection[str] | None = None) -> EvaluateJob:
+        """The job that compares these systems, or all."""
+        names = [name for name in self.systems if systems is None or name in systems]
+        shown = [x for x in self.steps if x.trains or x.stage_name in ("filter", "exclude")]
+        sets = {name: self._with_seen(x) for name, x in self.suite.root.items()}
+        fields = {
+            "suite": Suite.model_construct(sets),
+            "langs": list(dict.fromkeys(entry.langs for entry in self.entries)),
+            "system": {key: x for name in names for key, x in self.systems[name].items()},
+            "baseline": self.recipe.baseline if self.recipe.baseline in names else None,
+            "manifests": [step.out for step in shown if systems is None or step.out.exists()],
+            "out": self.steps.folder / "report",
+            "overwrite": self.steps.overwrite,
+        }
+        if curves := {name: x for name, x in self.curves.items() if set(x) <= set(names)}:
+            fields["curves"] = curves
+        return EvaluateJob.parse(self.recipe.evaluate.model_dump(exclude_unset=True) | fields)
+
+    def _with_seen(self, test: SuiteSet) -> SuiteSet:
+        seen = self.seen.get(str(test))
+        return test.model_copy(update={"seen_in": [*test.seen_in, *seen]}) if seen else test
 
 
 def build_graph(recipe: Recipe, root: Path, folder: Path, overwrite: bool) -> Graph:
     """No corpus is read, and nothing is downloaded."""
-    # Twice: only the whole recipe shows which of the earlier outputs must keep their places.
-    survey = _graph(
-        recipe, root, RecipeSteps(folder, overwrite, earlier_jobs(folder), surveying=True)
-    )
-    return _graph(recipe, root, RecipeSteps(folder, overwrite, survey.steps.still_wanted()))
+    # Twice: only the whole recipe shows which of the earlier outputs must keep their paths.
+    earlier = earlier_jobs(folder)
+    survey = _graph(recipe, root, RecipeSteps(folder, overwrite, earlier))
+    reserved = [step.out for step in survey.steps if step.out in earlier]
+    return _graph(recipe, root, RecipeSteps(folder, overwrite, earlier, reserved))
 
 
 def _graph(recipe: Recipe, root: Path, steps: RecipeSteps) -> Graph:
     sets = recipe.tests.beside(root).root.items()
     suite = Suite.model_construct({name: _narrowed(x, recipe.langs) for name, x in sets})
+    options = set(Item.model_fields) - {"langs"}
     tests = [
-        Item(
-            **entry.spec.model_dump(exclude={"langs", "references"}),
-            langs=entry.spec.read_as(entry.langs),
-        )
+        Item(**entry.spec.model_dump(include=options), langs=entry.spec.read_as(entry.langs))
         for entry in suite.entries()
     ]
-    tests = _distinct(tests)
+    graph = Graph(recipe, steps, suite, _distinct(tests))
     # A set that must be applied for cannot be looked at; the report names it as missing.
-    held_out = [x for x in tests if x.availability(x.langs or recipe.langs).state != "apply"]
-    systems, data, texts, devs = {}, [], [], []
+    held_out = [x for x in graph.tests if x.availability(x.langs or recipe.langs).state != "apply"]
     for name, system in recipe.systems.items():
-        corpora = Corpora(steps, name, system, recipe.langs, root, held_out)
-        seeds: list[int | None] = [*system.seeds]
-        for seed in seeds or [None]:
-            wiring = Wiring(corpora, seed)
-            for langs, path in wiring.models().items():
-                # One model that no seed reaches must not pass for several runs with no spread.
-                run = f"{name}@{seed}" if wiring.reseeded else name
-                key = f"{run}:{langs}" if langs else run
-                systems[key] = {"path": path, "translate": system.translate}
-        data += corpora.used
-        devs += corpora.devs
-        texts += [root / file for file in system.data.replay + system.data.mono_dev]
-    shown = [step.out for step in steps if step.trains or step.stage_name in ("filter", "exclude")]
-    fields = {"suite": suite, "system": systems, "baseline": recipe.baseline, "manifests": shown}
-    fields |= {"out": steps.folder / "report", "overwrite": steps.overwrite}
-    evaluation = EvaluateJob.parse(recipe.evaluate.model_dump(exclude_unset=True) | fields)
-    return Graph(
-        steps, evaluation, _distinct(data), tests, list(dict.fromkeys(texts)), _distinct(devs)
-    )
+        corpora = Corpora(steps, name, system, recipe.langs, root, held_out, graph.seen)
+        _add_system(graph, corpora)
+        graph.data = _distinct(graph.data + corpora.used)
+        graph.devs = _distinct(graph.devs + corpora.devs)
+        texts = [root / file for file in system.data.replay + system.data.mono_dev]
+        graph.texts = list(dict.fromkeys(graph.texts + texts))
+    return graph
+
+
+def _add_system(graph: Graph, corpora: Corpora) -> None:
+    name, system = corpora.name, corpora.system
+    tested = list(dict.fromkeys(x.langs for x in graph.entries if _is_for(system, x.langs)))
+    seeds: list[int | None] = [*system.seeds]
+    for seed in seeds or [None]:
+        wiring = Wiring(corpora, seed)
+        made = {name: wiring.models()}
+        if points := wiring.snapshot_models():
+            made |= {point.system: point.models for point in points if point.system != name}
+            graph.curves[name] = {point.system: point.tokens for point in points}
+        for shown_as, models in made.items():
+            # One model that no seed reaches must not pass for several runs with no spread.
+            run = f"{shown_as}@{seed}" if wiring.reseeded else shown_as
+            for langs, path in _for_tests(models, system, tested):
+                entry = {"path": path, "translate": system.translate}
+                graph.systems.setdefault(shown_as, {})[f"{run}:{langs}" if langs else run] = entry
+    if name not in graph.systems:
+        offered = ", ".join(dict.fromkeys(str(x.langs) for x in graph.suite.entries()))
+        raise LlmmtError(
+            f"system {name} is for no direction of the tests ({offered}). Change its `directions`, "
+            "or add a test set."
+        )
+
+
+def _for_tests(
+    models: Models, system: System, tested: list[Langs]
+) -> Iterator[tuple[Langs | None, str]]:
+    """The models that have something to translate, each limited to the system's `directions`."""
+    for langs, path in models.items():
+        if langs is None and system.directions:
+            yield from ((direction, path) for direction in tested)
+        elif tested and (langs is None or langs.closest(tested)):
+            yield langs, path
+
+
+def _is_for(system: System, langs: Langs) -> bool:
+    return not system.directions or langs.closest(system.directions) is not None
 
 
 def _narrowed(test: SuiteSet, langs: Langs) -> SuiteSet:

@@ -1,54 +1,125 @@
-"""Everything that can be found wrong with a run before its first long step."""
+"""Everything that can be found wrong with a run before its first training step."""
+
+import shutil
+from contextlib import AbstractContextManager
+from pathlib import Path
 
 from llmmt.corpus.pairs import Corpus
 from llmmt.corpus.sets.catalogue import SetUnavailable
 from llmmt.models.folders import ModelFolder
+from llmmt.recipe.advice import in_recipe_terms
 from llmmt.recipe.corpora import langs_of
+from llmmt.recipe.dry_run import hardware_for, most_disk
+from llmmt.recipe.estimates import Estimate, Estimator
 from llmmt.recipe.graph import Graph
-from llmmt.recipe.schema import Item, Recipe
+from llmmt.recipe.rehearsal import check_systems, try_metrics
+from llmmt.recipe.schema import Item
+from llmmt.recipe.states import step_states
 from llmmt.recipe.steps import RecipeStep
+from llmmt.report.layout import size_in_bytes
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import require_file
-from llmmt.runtime.hub import fetch
-from llmmt.runtime.manifest import Manifest, manifest_of
-from llmmt.runtime.outputs import setting_changes
 from llmmt.runtime.progress import say
 from llmmt.stages.data.held_out import describe_overlap
 from llmmt.stages.data.pack import PackJob
-from llmmt.stages.llm.plan import plan
+from llmmt.stages.evaluate.stage import EvaluateSettings
+from llmmt.stages.evaluate.texts import read_sets
 from llmmt.stages.llm.pretrain import PretrainJob
-from llmmt.stages.llm.sft.settings import LoraSettings, SftJob
-from llmmt.train.settings import FitSettings
+from llmmt.stages.llm.sft.settings import SftJob
 
 _SMALL_BYTES = 2**28
 
 
-def check_before_running(recipe: Recipe, graph: Graph) -> None:
-    """The cheapest checks come first."""
-    made = {str(step.out) for step in graph.steps}
-    corpora = graph.data + graph.tests
-    for item in corpora:
+def about(step: RecipeStep) -> AbstractContextManager[None]:
+    """Errors name the step, and give their advice as settings of the recipe."""
+    place = str(step.out.relative_to(step.out.parent.parent))
+    return in_recipe_terms(place, {step.section: type(step.job)} if step.section else {})
+
+
+def check_before_running(graph: Graph) -> dict[Path, Estimate]:
+    """The cheapest checks come first. Returns the estimates of the steps that are not done."""
+    for item in graph.data + graph.tests:
         found = item.availability(langs_of(item))
         if found.state == "missing":
             raise LlmmtError(f"{found.places[0]}: no such file. Check the path, and `root`.")
     for file in graph.texts:
         require_file(file)
-    for step in graph.steps:
-        _refuse_changed_settings(step)
-    for name, system in graph.evaluation.system.items():
-        if system.path not in made and not system.local.exists():
-            try:
-                fetch(system.path, ["config.json"])
-            except LlmmtError as error:
-                raise LlmmtError(f"system {name}: {error}") from None
-    to_do = [step for step in graph.steps if not step.out.exists()]
-    for step in to_do:
-        step.job.check()
-    graph.evaluation.check()
+    to_do = _steps_to_do(graph)
+    with in_recipe_terms("evaluate", {"evaluate": EvaluateSettings}):
+        graph.evaluation().check()
     for item in graph.tests + graph.data:
-        _check_corpus(item, is_test=item in graph.tests)
+        with in_recipe_terms("tests" if item in graph.tests else "data", {}):
+            _check_corpus(item, is_test=item in graph.tests)
     _warn_of_dev_overlap(graph)
-    _check_models(recipe, to_do, made)
+    for name in graph.seen:
+        say(
+            f"run: the test set {name} was added after training began. The models are kept, and "
+            "any of its sentences that are in their training data are left out for every system."
+        )
+    if any(step.trains for step in to_do):
+        texts = list(read_sets(graph.entries, graph.evaluation())[0].values())
+        check_systems(graph, texts)
+        try_metrics(graph, texts)
+    return _plan(graph, to_do)
+
+
+def check_before_training(graph: Graph) -> None:
+    """Once the data is prepared: what needed a tokenizer, a model or a file that the run makes."""
+    if any(step.trains for step in _steps_to_do(graph)):
+        check_systems(graph, list(read_sets(graph.entries, graph.evaluation())[0].values()))
+
+
+def _steps_to_do(graph: Graph) -> list[RecipeStep]:
+    """Raises for a step that would be refused, as its stage would only after those before it."""
+    states = step_states(graph.steps)
+    to_do = [step for step in graph.steps if states[step.out].name != "done"]
+    for step in to_do:
+        with about(step):
+            if states[step.out].name == "refused":
+                raise LlmmtError(states[step.out].reason)
+            step.job.check()
+            _check_model(graph, step)
+    return to_do
+
+
+def _check_model(graph: Graph, step: RecipeStep) -> None:
+    """A base model exists, takes the rows, and can be trained in the way that is asked."""
+    job = step.job
+    model = job.tokenizer if isinstance(job, PackJob) else getattr(job, "model", None)
+    origin = graph.steps.origin(model) if model else None
+    if not origin or ((maker := graph.steps.making(origin)) and not maker.out.exists()):
+        return
+    folder = ModelFolder(origin)
+    if isinstance(job, PackJob) and folder.max_length and job.length > folder.max_length:
+        raise LlmmtError(f"--length is {job.length}, but {origin} takes {folder.max_length}.")
+    if isinstance(job, PretrainJob | SftJob):
+        folder.check_tokenizer_fits()
+        job.check_model(folder)
+
+
+def _plan(graph: Graph, to_do: list[RecipeStep]) -> dict[Path, Estimate]:
+    """Refuse training that does not fit this machine's memory or disk."""
+    # Under another launcher, the ranks may run on other machines than this one.
+    if not any(step.trains for step in to_do) or graph.recipe.launcher:
+        return {}
+    estimator, estimates = Estimator(graph, hardware_for(graph.recipe, may_assume=False)), {}
+    for step in to_do:
+        with about(step):
+            if estimate := estimator.step(step):
+                estimates[step.out] = estimate
+    folder = graph.steps.folder
+    free = shutil.disk_usage(next(x for x in (folder, *folder.parents) if x.exists())).free
+    # What a resumed step has written is counted twice, and the data's size is only a guess.
+    written = sum(x.stat().st_size for x in folder.glob("*/*.partial/**/*") if x.is_file())
+    training = [estimates[step.out] for step in to_do if step.trains and step.out in estimates]
+    if (needed := most_disk(training)) > free + written:
+        raise LlmmtError(
+            f"Training needs about {size_in_bytes(needed)} for its models and checkpoints, but "
+            f"{folder} has {size_in_bytes(free)} free. Free some space, or choose another --out."
+        )
+    if (needed := most_disk(list(estimates.values()))) > free + written:
+        say(f"run: it may need {size_in_bytes(needed)} of disk; {size_in_bytes(free)} is free")
+    return estimates
 
 
 def _warn_of_dev_overlap(graph: Graph) -> None:
@@ -80,37 +151,3 @@ def _check_corpus(item: Item, is_test: bool) -> None:
     # The stage that reads a large corpus checks all of it first, and only once.
     small = sum(file.stat().st_size for file in corpus.files) < _SMALL_BYTES
     corpus.check() if small else corpus.check_direction()
-
-
-def _refuse_changed_settings(step: RecipeStep) -> None:
-    """The stage would refuse too, but only after the steps before it."""
-    record = manifest_of(step.out)
-    if step.trains and not step.job.overwrite and record.exists():
-        earlier = Manifest.read(record)
-        if changes := setting_changes(step.job, earlier, inputs=earlier.inputs):
-            raise LlmmtError(
-                f"{step.out} holds the work of a different job: {'; '.join(changes)}. Undo that "
-                "change, give the system a new name, or pass --overwrite to replace it."
-            )
-
-
-def _check_models(recipe: Recipe, to_do: list[RecipeStep], made: set[str]) -> None:
-    """Each base model exists, takes the rows, and can be trained on this machine."""
-    lengths, planned = {}, set()
-    for step in to_do:
-        job = step.job
-        if isinstance(job, PackJob) and job.tokenizer not in made:
-            lengths[job.tokenizer], most = job.length, ModelFolder(job.tokenizer).max_length
-            if most and job.length > most:
-                raise LlmmtError(f"pack.length is {job.length}, but {job.tokenizer} takes {most}.")
-        if isinstance(job, PretrainJob | SftJob) and job.model not in made:
-            ModelFolder(job.model).check_tokenizer_fits()
-            fields = job.model_dump(include={*FitSettings.model_fields, "model", "batch_size"})
-            if isinstance(job, SftJob):
-                fields |= job.model_dump(include={*LoraSettings.model_fields, "method"})
-            else:
-                fields["length"] = lengths.get(job.model)
-            overruled = job.micro_batch and job.recompute is not None
-            if not (recipe.launcher or overruled or str(fields) in planned):
-                planned.add(str(fields))
-                plan(gpus=recipe.gpus, **fields)

@@ -1,27 +1,30 @@
 """`llmmt run`: a recipe's steps, each done only if its output is missing or stale."""
 
 import gc
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BeforeValidator
 from pydantic_core import to_json
 
 from llmmt.corpus.generated import write_demo_corpus
-from llmmt.recipe.corpora import langs_of
+from llmmt.recipe.advice import in_recipe_terms
+from llmmt.recipe.dry_run import DryRun, dry_run
 from llmmt.recipe.graph import Graph, build_graph
-from llmmt.recipe.preflight import check_before_running
+from llmmt.recipe.preflight import about, check_before_running, check_before_training
 from llmmt.recipe.reading import read_recipe
-from llmmt.recipe.schema import Recipe
+from llmmt.recipe.rehearsal import refuse_other_language
+from llmmt.recipe.status import LOG, record_steps
 from llmmt.recipe.steps import RecipeStep
 from llmmt.report.terminal import PrintableEvaluation
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.launch import deepspeed_launcher, run_launched
 from llmmt.runtime.manifest import Manifest
-from llmmt.runtime.progress import say
+from llmmt.runtime.progress import logging_to, say
 from llmmt.runtime.ranks import Ranks
-from llmmt.runtime.settings import Accepts, Role, Settings, as_list, stage
-from llmmt.stages.evaluate.stage import evaluate
+from llmmt.runtime.settings import Accepts, Role, Settings, as_list, split_commas, stage
+from llmmt.stages.evaluate.stage import EvaluateSettings, evaluate
 from llmmt.stages.table import STAGES
 
 
@@ -44,9 +47,12 @@ class RunJob(Settings):
     out: Path
     """The run's folder."""
     dry_run: bool = False
-    """List the steps and the downloads, and do nothing."""
+    """List each step's state, time and disk, and the downloads, and do nothing."""
     overwrite: bool = False
-    """Allow replacing trained models whose data or settings have changed."""
+    """Replace trained models whose data or settings have changed."""
+    redo: Annotated[tuple[str, ...], BeforeValidator(split_commas)] = ()
+    """Steps to do again though they are up to date, with commas between: sft/mix, a whole folder
+    such as rows, or report."""
 
 
 class Outcome(PrintableEvaluation):
@@ -54,20 +60,6 @@ class Outcome(PrintableEvaluation):
 
     def __str__(self) -> str:
         return "\n\n".join(filter(None, [self.sample_text(self.shown_samples), super().__str__()]))
-
-
-class DryRun(BaseModel):
-    steps: list[dict[str, str]]
-    data: dict[str, str]
-    """Where each corpus is, or would come from."""
-    models: list[str]
-    """Fetched from the hub, unless they are folders or already cached."""
-
-    def __str__(self) -> str:
-        steps = [f"  {x['stage']:<15}{x['out']}  ({x['state']})" for x in self.steps]
-        data = [f"  {name}: {state}" for name, state in self.data.items()]
-        models = [f"  {name}" for name in self.models]
-        return "\n".join(["Steps:", *steps, "", "Data:", *data, "", "Models:", *models])
 
 
 @stage(RunJob)
@@ -80,45 +72,84 @@ def run(job: RunJob) -> Outcome | DryRun:
     recipe, folder = read_recipe(job.recipe, job.overrides), job.out.resolve()
     root = folder / "generated" if recipe.generated_corpus else recipe.root.expanduser().resolve()
     graph = build_graph(recipe, root, folder, job.overwrite)
+    graph.steps.redo(name for name in job.redo if name != "report")
     if job.dry_run:
-        return _dry_run(graph, folder)
+        return dry_run(graph)
     if recipe.generated_corpus:
         say("The corpus is generated from a toy grammar, with bad pairs mixed in.")
         write_demo_corpus(root)
-    check_before_running(recipe, graph)
-    steps = list(graph.steps)
-    for number, step in enumerate(steps, 1):
-        if not step.job.output().finished():
-            say(f"\n[{number}/{len(steps)}] {step.out.relative_to(folder)}")
-            say(str(_do(step, recipe, folder)))
-    return Outcome(**dict(evaluate.run(graph.evaluation)), shown_samples=recipe.samples)
+    estimates = {out: x.seconds for out, x in check_before_running(graph).items()}
+    with logging_to(folder / LOG):
+        say(f"run: {' '.join([job.recipe, *job.overrides])}")
+        runner = _Runner(estimates, redo_report="report" in job.redo)
+        runner.make_systems(graph)
+        if any(system.quality_curve for system in recipe.systems.values()):
+            # Only a finished pretraining shows which snapshots there are to fine-tune.
+            graph = build_graph(recipe, root, folder, job.overwrite)
+            runner.make_systems(graph)
+        evaluation = runner.report(graph, None)
+    return Outcome(**dict(evaluation), shown_samples=recipe.samples)
 
 
-def _do(step: RecipeStep, recipe: Recipe, folder: Path) -> Manifest:
+class _Runner:
+    def __init__(self, estimates: dict[Path, float], redo_report: bool) -> None:
+        self._estimates, self._redo_report = estimates, redo_report
+        self._visited: set[Path] = set()
+
+    def make_systems(self, graph: Graph) -> None:
+        """Score what needs no training, prepare all data, then train, the baseline first.
+
+        So whatever can fail does so early, and the report grows system by system.
+        """
+        steps, baseline = graph.steps, graph.recipe.baseline
+        needs = {name: graph.steps_for(name) for name in graph.systems}
+        ready = [name for name in needs if not needs[name]]
+        waiting = sorted((x for x in needs if needs[x]), key=lambda name: name != baseline)
+        preparing = [x for x in steps if not any(y.trains for y in steps.needed_for([x.out]))]
+        order = [*preparing, *(step for name in waiting for step in needs[name]), *steps]
+        self._order = list(dict.fromkeys(step.out for step in order))
+        record_steps(steps.folder, {out: self._estimates.get(out) for out in self._order})
+        if ready and any(not step.out.exists() for step in steps):
+            # What overlaps the training data is known only once that is prepared.
+            self._do(graph, steps.needed_for(path for x in graph.seen.values() for path in x))
+            refuse_other_language(self.report(graph, ready), graph.evaluation(ready).system)
+        self._do(graph, preparing)
+        check_before_training(graph)
+        for name in waiting:
+            ready.append(name)
+            if self._do(graph, needs[name]) and name != waiting[-1]:
+                self.report(graph, ready)
+        self._do(graph, steps)  # such as models of directions that no test set has
+
+    def report(self, graph: Graph, systems: list[str] | None) -> PrintableEvaluation:
+        job = graph.evaluation(systems)
+        with in_recipe_terms("evaluate", {"evaluate": EvaluateSettings}):
+            redo = self._redo_report and systems is None
+            evaluation = evaluate.run(job.model_copy(update={"redo": redo}))
+        if systems is not None:
+            say(f"run: {job.out / 'report.html'} now has {', '.join(systems)}")
+        return evaluation
+
+    def _do(self, graph: Graph, steps: Iterable[RecipeStep]) -> bool:
+        """Whether any of these steps had to be done."""
+        worked = False
+        for step in (step for step in steps if step.out not in self._visited):
+            self._visited.add(step.out)
+            with about(step):
+                if not step.job.output().finished():
+                    place = f"{self._order.index(step.out) + 1}/{len(self._order)}"
+                    say(f"\n[{place}] {step.out.relative_to(graph.steps.folder)}")
+                    say(str(_run_step(step, graph)))
+                    worked = True
+        return worked
+
+
+def _run_step(step: RecipeStep, graph: Graph) -> Manifest:
+    recipe = graph.recipe
     launcher = recipe.launcher or (deepspeed_launcher(recipe.gpus) if recipe.gpus > 1 else None)
     if launcher and STAGES[step.stage_name].distributed:
-        folder.mkdir(parents=True, exist_ok=True)
-        return Manifest(**run_launched(launcher, step.stage_name, step.job, folder))
+        return Manifest(**run_launched(launcher, step.stage_name, step.job, graph.steps.folder))
     manifest = step.stage.run(step.job)
-    gc.collect()  # hooks tie a trained model into cycles, and the next step needs its memory
+    if step.trains:
+        gc.collect()  # hooks tie a trained model into cycles, and the next step needs its memory
     return manifest
-
-
-def _dry_run(graph: Graph, folder: Path) -> DryRun:
-    places = [(step.stage_name, step.out) for step in graph.steps]
-    steps = [
-        {"stage": name, "out": str(out.relative_to(folder)), "state": _state(out)}
-        for name, out in [*places, ("evaluate", graph.evaluation.out)]
-    ]
-    data = {f"{x} {x.langs}": str(x.availability(langs_of(x))) for x in graph.data + graph.tests}
-    named = [getattr(step.job, key, None) for step in graph.steps for key in ("model", "encoder")]
-    named += [system.path for system in graph.evaluation.system.values()]
-    named += [graph.evaluation.comet_model] * ("comet" in graph.evaluation.metrics)
-    made = {None, "none", *(str(out) for _, out in places)}
-    return DryRun(
-        steps=steps, data=data, models=[str(x) for x in dict.fromkeys(named) if x not in made]
-    )
-
-
-def _state(out: Path) -> str:
-    return "there; redone if stale" if out.exists() else "to do"

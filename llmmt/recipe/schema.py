@@ -23,6 +23,7 @@ from llmmt.stages.data.gather import Part
 from llmmt.stages.data.pack import PackSettings
 from llmmt.stages.evaluate.stage import EvaluateSettings
 from llmmt.stages.evaluate.suite import Suite
+from llmmt.stages.llm.extend import ExtendSettings
 from llmmt.stages.llm.pretrain import PretrainSettings
 from llmmt.stages.llm.scratch import ScratchSettings
 from llmmt.stages.llm.sft.settings import Direction, SftSettings
@@ -31,6 +32,7 @@ from llmmt.stages.nmt.train import NmtTrainSettings
 from llmmt.stages.nmt.vocabulary import NmtVocabularySettings
 from llmmt.stages.table import STAGES
 from llmmt.stages.translate.stage import TranslateSettings
+from llmmt.train.planning.cards import CardName
 
 KEPT = "kept"
 """As a corpus's name: the training pairs, after filtering."""
@@ -118,6 +120,8 @@ class System(Settings):
     """Make a small base model instead."""
     scratch_pretrain: PretrainSettings | None = None
     """Pretrain that on the training pairs as monolingual text, before anything else."""
+    extend: ExtendSettings | None = None
+    """Add tokens from the training corpus to the base model's vocabulary."""
     filter: FilterSettings | None = FilterSettings()
     pack: PackSettings = PackSettings()
     pretrain: PretrainSettings | None = PretrainSettings()
@@ -131,6 +135,8 @@ class System(Settings):
     """Any stages from a model to a model, run in order on the result, as in export: {}."""
     translate: TranslateSettings | None = None
     """Its own way of translating, in place of the one under `evaluate`."""
+    quality_curve: bool = False
+    """Fine-tune and score each snapshot of pretraining too, and plot quality against tokens."""
     seeds: list[NonNegativeInt] = []
     """Run once with each, and report the mean and the spread."""
     reseed: Annotated[tuple[Seeded, ...], BeforeValidator(split_commas)] = ("sft", "nmt_train")
@@ -142,11 +148,14 @@ class System(Settings):
             raise ValueError("given: name the model or the outputs")
         if self.kind == "llm" and bool(self.model) == bool(self.scratch):
             raise ValueError("name a base `model`, or set `scratch` to make one, but not both")
-        pretrains = self.kind == "llm" and (self.pretrain or self.scratch)
+        pretrains = self.kind == "llm" and (self.pretrain or self.scratch or self.extend)
         if (pretrains or self.kind == "transformer") and not self.data.train:
             raise ValueError("data.train: name the training corpus, as in data.train=corpus.tsv")
         if self.kind == "llm" and self.sft and not self.data.sft:
             raise ValueError("data.sft: name the pairs to fine-tune on, or set sft to null")
+        has_snapshots = self.kind == "llm" and self.pretrain and self.pretrain.snapshot_every
+        if self.quality_curve and not has_snapshots:
+            raise ValueError("quality_curve: set pretrain.snapshot_every, as in 500")
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds: one is given twice")
         return self
@@ -169,6 +178,8 @@ class Recipe(Settings):
     """How many translations of each direction to print."""
     gpus: PositiveInt = 1
     """With more than one, filtering and training run under the deepspeed launcher."""
+    card: CardName | None = None
+    """The kind of GPU that --dry-run estimates for, on a machine that has none."""
     launcher: str | None = None
     """Another launcher, up to the module's name: `deepspeed --hostfile hosts --module`."""
     systems: Annotated[dict[str, System], Field(min_length=1)]

@@ -2,17 +2,24 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from llmmt.corpus.languages import Langs
-from llmmt.recipe.corpora import Corpora, as_part, fields_of, langs_of
+from llmmt.recipe.corpora import Corpora, fields_of, langs_of
 from llmmt.recipe.schema import Item
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.settings import Settings
 from llmmt.stages.data.pack import RowSettings
+from llmmt.train.saving.folders import step_folder, steps_in
 
 Models = dict[Langs | None, str]
 """What translates each direction. None stands for all."""
+
+
+class CurvePoint(NamedTuple):
+    system: str
+    tokens: int
+    """Of pretraining."""
+    models: Models
 
 
 @dataclass
@@ -27,19 +34,44 @@ class Wiring:
             self.corpora.langs,
         )
         self.reseeded = False
+        self._pretrained: Path | None = None
 
     def models(self) -> Models:
         """Add this system's steps, and return its results."""
         kinds = {"llm": self._llm, "transformer": self._transformer, "given": self._given}
-        made = kinds[self.system.kind]()
-        return {langs: self._finished(model, langs) for langs, model in made.items()}
+        return self._finished(kinds[self.system.kind](), self.name)
 
-    def _finished(self, model: str, langs: Langs | None) -> str:
+    def snapshot_models(self) -> list[CurvePoint]:
+        """After `models`: each snapshot of a finished pretraining, fine-tuned as its result is."""
+        earlier = self.corpora.steps.earlier.get(self._pretrained or Path())
+        results = earlier.manifest.results if earlier and self.system.quality_curve else {}
+        if not earlier or "updates" not in results:
+            return []
+        points = []
+        for update in steps_in(snapshots := earlier.path / "snapshots"):
+            if update < results["updates"]:
+                name, model = f"{self.name}.step-{update}", step_folder(snapshots, update)
+                models = self._finished(self._tuned(model, name), name)
+                tokens = results["tokens"] * update // results["updates"]
+                points.append(CurvePoint(name, tokens, models))
+        if not points:
+            raise LlmmtError(
+                f"system {self.name}: {earlier.path} has no snapshot before its last update. Lower "
+                "pretrain.snapshot_every and train it again with --redo, or drop quality_curve."
+            )
+        return [*points, CurvePoint(self.name, results["tokens"], {})]
+
+    def _finished(self, models: Models, name: str) -> Models:
+        return {
+            langs: self._finished_model(model, f"{name}.{langs}" if langs else name)
+            for langs, model in models.items()
+        }
+
+    def _finished_model(self, model: str, name: str) -> str:
         for stage, settings in self.system.finish.items():
             if settings is not None:
-                name = f"{stage}/{self.name}{f'.{langs}' if langs else ''}{self._run_suffix}"
-                fields = settings | {"model": model}
-                model = str(self.corpora.steps.add(stage, name, self.name, **fields))
+                out, section = f"{stage}/{name}{self._run_suffix}", (f"finish.{stage}", settings)
+                model = str(self.corpora.steps.add(stage, out, self.name, section, model=model))
         return model
 
     @property
@@ -48,7 +80,7 @@ class Wiring:
 
     def _add(self, stage: str, name: str, key: str, /, **fields: Any) -> Path:
         """A step with the settings of the section `key`."""
-        section: Settings = getattr(self.system, key)
+        section = key, getattr(self.system, key)
         if self.seed is not None and key in self.system.reseed:
             fields["seed"], self.reseeded = self.seed, True
         return self.corpora.steps.add(stage, name + self._run_suffix, self.name, section, **fields)
@@ -64,10 +96,17 @@ class Wiring:
 
     def _llm(self) -> Models:
         model = self.system.model or self._scratch()
+        tokenizer = self.system.model or self._random_model()
+        if self.system.extend:
+            fields = fields_of(self.corpora.train[0]) | {"model": model}
+            model = tokenizer = self._add("extend", "base/extended", "extend", **fields)
         if self.system.pretrain:
-            layout = self.system.pack.layout or str(self.langs)
-            model = self._pretrain(model, "pretrain", f"pretrain/{self.name}", layout)
-        return self._sft(model) if self.system.sft else {None: str(model)}
+            layout, name = self.system.pack.layout or str(self.langs), f"pretrain/{self.name}"
+            model = self._pretrained = self._pretrain(model, tokenizer, "pretrain", name, layout)
+        return self._tuned(model, self.name)
+
+    def _tuned(self, model: str | Path, name: str) -> Models:
+        return self._sft(model, name) if self.system.sft else {None: str(model)}
 
     def _random_model(self) -> Path:
         return self._add("scratch", "base/random", "scratch", **fields_of(self.corpora.train[0]))
@@ -75,13 +114,14 @@ class Wiring:
     def _scratch(self) -> Path:
         model = self._random_model()
         if self.system.scratch_pretrain:
-            return self._pretrain(model, "scratch_pretrain", "base/monolingual", "mono")
+            return self._pretrain(model, model, "scratch_pretrain", "base/monolingual", "mono")
         return model
 
-    def _pretrain(self, model: str | Path, key: str, name: str, layout: str) -> Path:
+    def _pretrain(
+        self, model: str | Path, tokenizer: str | Path, key: str, name: str, layout: str
+    ) -> Path:
+        """`tokenizer` is the first model that has it, so that retraining costs no packing."""
         train = self.corpora.train
-        # The tokenizer is the first model's, so that pretraining it anew does not cost a packing.
-        tokenizer = self.system.model or self._random_model()
 
         def rows(item: Item, label: str) -> Path:
             facing = self._layout(layout, langs_of(item))
@@ -94,11 +134,13 @@ class Wiring:
             if not files or key != "pretrain":
                 return None
             shape = self.system.pack.model_dump(include=set(RowSettings.model_fields))
-            fields = shape | {
-                "tokenizer": tokenizer,
-                "text": [self.corpora.root / f for f in files],
-                "held_out": list(map(as_part, held_out)) if self.system.overlap == "remove" else [],
-            }
+            paths = [self.corpora.root / file for file in files]
+            fields, late = self.corpora.as_trained(
+                "pack_text",
+                shape | {"tokenizer": tokenizer, "text": paths},
+                held_out if self.system.overlap == "remove" else [],
+            )
+            self.corpora.mark_seen(late, paths)
             return self.corpora.steps.add("pack_text", f"rows/{label}", self.name, **fields)
 
         dev = self.corpora.joined(self.corpora.items("dev"), self.langs, "dev")
@@ -127,7 +169,7 @@ class Wiring:
         turned = langs.source == wanted.target or langs.target == wanted.source
         return str(langs.reversed if turned else langs)
 
-    def _sft(self, model: str | Path) -> Models:
+    def _sft(self, model: str | Path, name: str) -> Models:
         files, dev = self.corpora.by_direction("sft"), self.corpora.by_direction("sft_dev")
         if not files:
             raise LlmmtError(f"system {self.name}: data.sft serves none of its directions.")
@@ -147,8 +189,8 @@ class Wiring:
             return str(self._add("sft", f"sft/{name}", "sft", model=model, **fields))
 
         if self.system.one_model_a_direction:
-            return {langs: tuned(f"{self.name}.{langs}", langs) for langs in files}
-        return {None: tuned(self.name, *files)}
+            return {langs: tuned(f"{name}.{langs}", langs) for langs in files}
+        return {None: tuned(name, *files)}
 
     def _transformer(self) -> Models:
         corpora, models = self.corpora, Models()

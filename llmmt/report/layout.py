@@ -1,4 +1,4 @@
-"""Columns of text in a terminal, where a Japanese character is two cells wide."""
+"""Text for a terminal: columns, in which a Japanese character is two cells wide, and units."""
 
 from collections.abc import Sequence
 from unicodedata import east_asian_width
@@ -23,3 +23,14 @@ def aligned(rows: Sequence[Sequence[str]], to_the_right: bool = True) -> str:
         return spaces + text if column and to_the_right else text + spaces
 
     return "\n".join(GAP.join(cell(*x) for x in enumerate(row)).rstrip() for row in rows)
+
+
+def size_in_bytes(size: float) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds:.3g} s"

@@ -32,6 +32,7 @@ _SET_TABLE, _SCORE_TABLE = "llmmt.stages.data.sets:set_table", "llmmt.report.sco
 # fmt: off
 _TABLE = (
     StageEntry("run", "recipe.run:run", "run a recipe's stages and compare its systems"),
+    StageEntry("status", "recipe.status:status", "show a run's steps, loss, speed and time left"),
     StageEntry("init", "recipe.starter:init", "write a starter recipe for your corpus and model"),
     StageEntry("doctor", "stages.doctor.stage:doctor", "check this machine, and the fast paths on it"),
     StageEntry("data cat", "stages.data.cat:cat", "print a corpus as source, tab, target", None),

@@ -10,47 +10,7 @@ from llmmt.corpus.pairs import write_pairs
 from llmmt.recipe.graph import build_graph
 from llmmt.recipe.preflight import check_before_running
 from llmmt.recipe.reading import read_recipe, shipped_recipes
-
-RECIPE = """
-langs: en-ja
-data: {train: train.tsv, dev: dev.tsv, sft: {corpus: kept, sample: 30}, sft_dev: dev.tsv}
-tests: {toy: test.tsv}
-filter: {encoder: none}
-scratch: {vocabulary: 400, width: 16, layers: 1, heads: 2}
-pack: {length: 32}
-pretrain: {max_steps: 2, batch_size: 4}
-sft: {max_steps: 2, batch_size: 4}
-systems:
-  mono: {pack: {layout: mono}}
-  mix: {pack: {layout: mix}}
-  mix-full: {pack: {layout: mix}, sft: {method: full}}
-baseline: mono
-evaluate: {metrics: chrf, resamples: 100, length_ratio: 0.1}
-"""
-
-
-@pytest.fixture
-def run(pairs, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name, part in {"train": pairs[:300], "dev": pairs[300:310], "test": pairs[297:302]}.items():
-        write_pairs(tmp_path / f"{name}.tsv", part)
-    (tmp_path / "recipe.yaml").write_text(RECIPE)
-    return lambda *overrides, **named: llmmt.run("recipe.yaml", overrides, out="out", **named)
-
-
-def written(folder):
-    """When each output was made."""
-    records = [x for x in folder.rglob("*manifest.json") if "report" not in x.parts]
-    return {str(x.relative_to(folder)): x.stat().st_mtime_ns for x in records}
-
-
-def redone(before, after):
-    return sorted(x.removesuffix("/manifest.json") for x in after if after[x] != before.get(x))
-
-
-def steps_of(name, *overrides, tmp_path):
-    recipe = read_recipe(name, overrides)
-    return list(build_graph(recipe, tmp_path, tmp_path, overwrite=False).steps)
+from tests.recipe.runs import redone, steps_of, written
 
 
 def test_systems_share_stages_and_a_second_run_does_only_what_changed(run, tmp_path):
@@ -66,9 +26,6 @@ def test_systems_share_stages_and_a_second_run_does_only_what_changed(run, tmp_p
     run("pretrain.micro_batch=1")
     assert written(out) == first
 
-    with pytest.raises(llmmt.LlmmtError, match="max_steps was 2 and is now 3"):
-        run("systems.mix.sft.max_steps=3", "pack.seed=5")
-    assert written(out) == first
     run("systems.mix.sft.max_steps=3", overwrite=True)
     second = written(out)
     assert redone(first, second) == ["sft/mix"]
@@ -114,7 +71,7 @@ def test_no_stage_trains_on_test_or_its_dev_pairs(run, pairs, tmp_path):
 def test_a_system_that_no_seed_reaches_is_one_run(run, tmp_path):
     recipe = read_recipe("recipe.yaml", ["seeds=[1, 2]", "systems={mono: {sft: null}, mix: null}"])
     graph = build_graph(recipe, tmp_path, tmp_path / "out", overwrite=False)
-    assert list(graph.evaluation.system) == ["mono", "mix@1", "mix@2"]
+    assert list(graph.evaluation().system) == ["mono", "mix@1", "mix@2"]
 
 
 def test_seeds_and_a_transformer_beside_a_language_model(run, tmp_path):
@@ -214,7 +171,7 @@ def test_the_papers_recipe_has_its_systems_settings_and_downloads(tmp_path):
     steps = steps_of("paper", tmp_path=tmp_path)
     jobs = {str(step.out.relative_to(tmp_path)): step.job for step in steps}
     counts = Counter(step.stage_name for step in steps)
-    assert (counts["filter"], counts["pretrain"], counts["sft"]) == (2, 4, 7)
+    assert (counts["filter"], counts["pretrain"], counts["sft"]) == (2, 4, 12)
     assert (jobs["sft/mix"].learning_rate, jobs["sft/mix"].overlap) == (3e-5, "count")
     assert jobs["rows/train.mix"].corpus == [tmp_path / "data/train.filtered.tsv"]
     lora = steps_of("paper", "sft.method=lora", tmp_path=tmp_path)
@@ -224,6 +181,13 @@ def test_the_papers_recipe_has_its_systems_settings_and_downloads(tmp_path):
     listed = llmmt.run("paper", out=tmp_path, dry_run=True)
     assert re.fullmatch(r"download: .*/3\.0/bitext/en-ja\.tar\.gz", listed.data["jparacrawl en-ja"])
     assert listed.data["aspec ja-en"].startswith("apply")
+    assert jobs["sft/mix-lora"].model == jobs["sft/mix"].model
+    # 6 FLOPs a parameter and token, at a fifth to all of two A6000s' peak.
+    least = 6 * 3.8e9 * 25.7e6 * 88 / (2 * 155e12)
+    (mix,) = [step for step in listed.steps if step["out"] == "pretrain/mix"]
+    assert least < mix["seconds"] < 5 * least
+    assert listed.disk > 9 * 7.6e9 + 45e9  # nine whole models in bf16, and a checkpoint
+    assert re.search(r"total on 2 x a6000: \d+\.\d days, and [\d,.]+ GiB of disk", str(listed))
 
 
 @pytest.mark.parametrize(
@@ -235,15 +199,29 @@ def test_grids_pretrain_once_and_fine_tune_for_each_seed(name, pretrainings, sys
     assert (counts["nmt_pretrain"], counts["nmt_train"]) == (pretrainings, 3 * systems)
 
 
-def test_init_writes_a_recipe_that_runs(run, tiny_neox, tmp_path):
+def test_init_writes_a_recipe_that_tests_tuning_against_the_untouched_model(
+    run, tiny_neox, tmp_path
+):
     (tmp_path / "train.tsv").rename(tmp_path / "my #1: corpus.tsv")
     starter = {"langs": "en-ja", "model": tiny_neox, "test": "test.tsv", "out": "mine.yaml"}
-    llmmt.init("my #1: corpus.tsv", **starter)
-    assert (tmp_path / "mine.yaml").read_text().count("# ") > 5
+    assert "too few to learn from" in llmmt.init("my #1: corpus.tsv", **starter)
+    assert "too few to learn from" in (tmp_path / "mine.yaml").read_text()
     small = {"filter": None, "sft.max_steps": 1, "evaluate.metrics": ["chrf"]}
-    assert llmmt.run("mine.yaml", small, out="out").systems == ["sft-only", "mix"]
+    outcome = llmmt.run("mine.yaml", small | {"evaluate.length_ratio": 0.1}, out="out")
+    assert (outcome.baseline, outcome.systems) == ("untouched", ["untouched", "sft-only"])
     with pytest.raises(llmmt.LlmmtError, match="exists"):
         llmmt.init("my #1: corpus.tsv", **starter)
+
+
+def test_init_sizes_pretraining_to_the_corpus(run, tiny_neox, pairs, tmp_path):
+    write_pairs(tmp_path / "large.tsv", pairs * 50)
+    said = llmmt.init("large.tsv", langs="en-ja", model=tiny_neox, test="test.tsv", out="mine.yaml")
+    mix = read_recipe("mine.yaml").systems["mix"]
+    packing = {"tokenizer": tiny_neox, "length": mix.pack.length, "out": "rows"}
+    rows = llmmt.pack("large.tsv", langs="en-ja", **packing).results["rows"]
+    updates = int(re.search(r"(\d+) updates", said)[1])
+    assert updates == pytest.approx(rows / mix.pretrain.batch_size, rel=0.1)
+    assert updates >= 100
 
 
 def test_counting_overlap_writes_the_overlapping_pairs(run, pairs, tmp_path):
@@ -293,3 +271,12 @@ def test_a_set_of_many_language_pairs_is_tested_in_the_recipes_own(run, tmp_path
     recipe = read_recipe("recipe.yaml", ["tests.toy=wmt23", "tests.new=wmt24"])
     graph = build_graph(recipe, tmp_path, tmp_path / "out", overwrite=False)
     assert [str(x.langs) for x in graph.evaluation.suite.entries()] == ["en-ja", "ja-en", "en-ja"]
+
+
+def test_extend_gives_the_rows_and_the_training_its_model(run, tiny_neox, tmp_path):
+    changes = ["scratch=null", f"model={tiny_neox}", "systems={mono: {extend: {tokens: 20}}}"]
+    jobs = {
+        step.stage_name: step.job for step in steps_of("recipe.yaml", *changes, tmp_path=tmp_path)
+    }
+    assert jobs["extend"].model == str(tiny_neox)
+    assert jobs["pack"].tokenizer == jobs["pretrain"].model == str(jobs["extend"].out)

@@ -26,7 +26,7 @@ def test_commands_that_need_no_model_never_import_torch(corpus_file, rinna_token
         ["filter", *corpus, "--encoder", "none", "--out", str(tmp_path / "kept.tsv")],
         ["pack", *corpus, "--tokenizer", str(rinna_tokenizer), "--out", str(tmp_path / "rows")],
         ["score", text, "--langs", "de-en", *same],
-        ["run", "paper", "--dry-run", "--out", str(tmp_path / "run")],
+        ["status", str(tmp_path / "rows")],
     ]
     program = (
         "import sys; from llmmt.cli.main import COMMANDS, main\n"

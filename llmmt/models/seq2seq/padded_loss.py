@@ -15,8 +15,10 @@ class PaddedTranslationLoss(nn.Module):
         super().__init__()
         self.model, self._kind, self._smoothing = model, model.config.model_type, smoothing
         if self._kind != "fsmt":  # whose decoder applies its output layer itself
-            head = (model.lm_head.weight, None) if self._kind == "t5" else output_layer(model)
-            self.head_loss = head_loss_of(*head, smoothing)
+            weight, bias = (
+                (model.lm_head.weight, None) if self._kind == "t5" else output_layer(model)
+            )
+            self.head_loss = head_loss_of(weight, bias, smoothing)
 
     def forward(self, source: Tensor, target: Tensor, picks: Tensor, targets: Tensor) -> Tensor:
         """The summed loss. The arguments are those of `TranslationLoss`."""

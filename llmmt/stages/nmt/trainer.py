@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from llmmt.models.fast import use_fp8
 from llmmt.models.saving import save_model
 from llmmt.models.seq2seq.architecture import Architecture
 from llmmt.models.seq2seq.padded_loss import PaddedTranslationLoss
@@ -64,8 +63,6 @@ class Seq2SeqTrainer:
             raise LlmmtError("ZeRO-3 is for models that one device cannot hold. Use zero2.")
         device = default_device()
         model.to(device, compute_dtype(settings.precision, device))
-        if settings.fp8:
-            use_fp8(model, device)
 
         def batches(dataset: Seq2SeqDataset) -> Batches:
             # In rows this long, attention across pairs wastes a few hundredths of the work.

@@ -1,0 +1,107 @@
+"""`llmmt run --dry-run`: each step's state, time and disk, and what would be downloaded."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from llmmt.recipe.corpora import langs_of
+from llmmt.recipe.estimates import Estimate, Estimator
+from llmmt.recipe.graph import Graph
+from llmmt.recipe.schema import Recipe
+from llmmt.recipe.states import State, step_states
+from llmmt.report.layout import aligned, duration, size_in_bytes
+from llmmt.runtime.distributed import process_group
+from llmmt.runtime.errors import LlmmtError
+
+if TYPE_CHECKING:
+    from llmmt.train.planning.hardware import Hardware
+
+
+class DryRun(BaseModel):
+    steps: list[dict[str, Any]]
+    """Each has `stage`, `out`, `state`, `reason`, `seconds` and `disk`. None is not known."""
+    devices: str
+    seconds: float
+    """For all that is not done."""
+    disk: float
+    """The most bytes that the run will hold, besides what is there."""
+    data: dict[str, str]
+    """Where each corpus is, or would come from."""
+    models: list[str]
+    """Fetched from the hub, unless they are folders or already cached."""
+
+    def __str__(self) -> str:
+        rows = [["step", "state", "time", "disk"]]
+        for x in self.steps:
+            known = x["seconds"] is not None
+            figures = (
+                [duration(max(1, x["seconds"])), size_in_bytes(x["disk"])] if known else ["?", "?"]
+            )
+            rows.append([x["out"], x["state"], *(["", ""] if x["state"] == "done" else figures)])
+        reasons = [f"{x['out']}: {x['reason']}" for x in self.steps if x["reason"]]
+        unknown = any(x["seconds"] is None and x["state"] != "done" for x in self.steps)
+        total = (
+            f"Estimated total on {self.devices}: {duration(self.seconds)}, and "
+            f"{size_in_bytes(self.disk)} of disk at the most, checkpoints included."
+        ) + " Steps marked ? are not counted: their corpus or model is not at hand." * unknown
+        data = [f"  {name}: {state}" for name, state in self.data.items()]
+        parts = [
+            [aligned(rows, to_the_right=False)],
+            reasons,
+            ["Data:", *data],
+            ["Models:", *(f"  {name}" for name in self.models)],
+            [total],
+        ]
+        return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def hardware_for(recipe: Recipe, may_assume: bool) -> "Hardware":
+    """This machine's devices, or the recipe's `card` where it has no GPU."""
+    from llmmt.train.planning.hardware import Hardware
+
+    here = Hardware.at_hand(process_group()).times(recipe.gpus)
+    if recipe.card and may_assume and not here.is_gpu:
+        return Hardware.described(recipe.gpus, None, recipe.card)
+    return here
+
+
+def most_disk(estimates: list[Estimate]) -> float:
+    """Outputs add up, while each step's working files go when it ends."""
+    return sum(x.disk for x in estimates) + max((x.working_disk for x in estimates), default=0)
+
+
+def dry_run(graph: Graph) -> DryRun:
+    hardware = hardware_for(graph.recipe, may_assume=True)
+    estimator, states = Estimator(graph, hardware), step_states(graph.steps)
+    listed = []
+    for step in graph.steps:
+        state, estimate = states[step.out], None
+        try:
+            estimate = None if state.name == "done" else estimator.step(step)
+        except LlmmtError as error:
+            state = State("refused", str(error))
+        listed.append((step.stage_name, step.out, state, estimate))
+    evaluation, estimate = graph.evaluation(), None
+    with suppress(LlmmtError):  # a system that cannot be opened is reported by the real run
+        estimate = estimator.evaluation()
+    listed.append(("evaluate", evaluation.out, State("to do"), estimate))
+
+    named = [getattr(step.job, key, None) for step in graph.steps for key in ("model", "encoder")]
+    named += [system.path for system in evaluation.system.values()]
+    named += [evaluation.comet_model] * ("comet" in evaluation.metrics)
+    models = [x for x in dict.fromkeys(named) if x and x != "none" and not graph.steps.making(x)]
+    estimates = [estimate for *_, estimate in listed if estimate]
+    return DryRun(
+        steps=[
+            {"stage": stage, "out": str(out.relative_to(graph.steps.folder))}
+            | {"state": state.name, "reason": state.reason}
+            | {"seconds": estimate and estimate.seconds, "disk": estimate and estimate.disk}
+            for stage, out, state, estimate in listed
+        ],
+        devices=f"{hardware.count} x {hardware.name}",
+        seconds=sum(estimate.seconds for estimate in estimates),
+        disk=most_disk(estimates),
+        data={f"{x} {x.langs}": str(x.availability(langs_of(x))) for x in graph.data + graph.tests},
+        models=models,
+    )
