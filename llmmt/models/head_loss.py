@@ -41,6 +41,8 @@ def _loss_and_gradient(
     outputs: Tensor, targets: Tensor, smoothing: float, transform: LogitTransform
 ) -> tuple[Tensor, Tensor]:
     """The summed loss, and its gradient with respect to the head's `outputs`."""
+    if torch.compiler.is_compiling():  # only over a known length is softmax one pass
+        torch._dynamo.mark_static(outputs, 1)
     logits = transform.apply(outputs)
     log_probs = logits.log_softmax(-1, dtype=torch.float32)
     loss = -(1 - smoothing) * log_probs.gather(1, targets[:, None]).sum()
@@ -135,8 +137,9 @@ class _FusedLoss(torch.autograd.Function):
         total = hidden.new_zeros((), dtype=torch.float32)
         for first in range(0, len(hidden), step):
             part = slice(first, first + step)
+            wanted = targets[part].clone()  # a view's offset would make a second compiled graph
             loss, d_logits = head.kernel(
-                linear(hidden[part], weight, bias), targets[part], smoothing, head.transform
+                linear(hidden[part], weight, bias), wanted, smoothing, head.transform
             )
             total += loss
             if d_hidden is not None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from torch import nn
+from torch import Tensor, nn
 
 from llmmt.models.fast import blocks_of
 from llmmt.models.objective import has_plain_head
@@ -19,10 +19,12 @@ class ModelSize:
     vocabulary: int
     block_weights: int
     """The entries of all the blocks' matrices."""
+    active_block_weights: int
+    """Those that one token passes through: fewer in a mixture of experts."""
     block_activations: int
     """The values that one compiled block keeps for the backward pass, for each token."""
     block_products: int
-    """Those of them that selective recomputation keeps."""
+    """The values that it keeps under selective recomputation."""
     largest_block_matrix: int
     quantized: int = 0
     """Frozen weights that are stored in 4 bits."""
@@ -36,12 +38,22 @@ class ModelSize:
         """`model` may be on the meta device."""
         blocks = blocks_of(model) or [model]
         vocabulary, width = model.get_input_embeddings().weight.shape  # type: ignore[operator]
-        matrices = [p for name, p in blocks[-1].named_parameters() if p.ndim > 1]
-        # A stack of matrices holds experts, of which each token visits a few.
         visited = getattr(getattr(model, "config", None), "num_experts_per_tok", None) or 1
-        outputs = sum(m.shape[-2] * (visited if m.ndim > 2 else 1) for m in matrices)
-        # Each product's output; the widest input; and the norms, rotations and dropout masks.
-        kept = outputs + max(m.shape[-1] for m in matrices) + 6 * width
+
+        def uses(matrix: Tensor) -> int:
+            """By one token. A stack of matrices holds experts, of which it visits a few."""
+            return min(visited, len(matrix)) if matrix.ndim > 2 else 1
+
+        last = {name: p for name, p in blocks[-1].named_parameters() if p.ndim > 1}
+        own = [matrix for name, matrix in last.items() if "lora_" not in name]
+        outputs = sum(matrix.shape[-2] * uses(matrix) for matrix in own)
+        # A product's input is kept only if its matrix is trained: the widest, and the two norms'.
+        inputs = max(m.shape[-1] * uses(m) for m in own) + 2 * width
+        inputs *= any(matrix.requires_grad for matrix in own)
+        # Each adapter keeps its own input after dropout, with a mask of a byte a value.
+        inputs += sum(3 * m.shape[-1] // 2 for name, m in last.items() if "lora_A" in name)
+        adapters = sum(matrix.shape[-2] for name, matrix in last.items() if "lora_" in name)
+        matrices = [p for block in blocks for p in block.parameters() if p.ndim > 1]
         return cls(
             parameters=sum(p.numel() for p in model.parameters()),
             trainable=sum(p.numel() for p in model.parameters() if p.requires_grad),
@@ -49,19 +61,21 @@ class ModelSize:
             blocks=len(blocks_of(model)),
             width=width,
             vocabulary=vocabulary,
-            block_weights=sum(p.numel() for b in blocks for p in b.parameters() if p.ndim > 1),
-            block_activations=kept,
-            block_products=outputs + width,  # attention's too; the last is the next block's input
-            largest_block_matrix=max(m.numel() for m in matrices),
+            block_weights=sum(matrix.numel() for matrix in matrices),
+            active_block_weights=sum(m.shape[-2:].numel() * uses(m) for m in matrices),
+            # Besides: the norms' inputs, rotated queries and keys, and dropout masks.
+            block_activations=outputs + inputs + 4 * width,
+            block_products=outputs + adapters + width,  # and attention's output
+            largest_block_matrix=max(matrix.numel() for matrix in own),
             slices_logits=has_plain_head(model),
         )
 
     def block_flops(self, length: int) -> float:
         """One forward pass of one token through the blocks, with causal attention."""
-        return 2 * self.block_weights + 2 * self.blocks * self.width * length
+        return 2 * self.active_block_weights + 2 * self.blocks * self.width * length
 
     def flops(self, length: int) -> float:
         """Training on one token. A frozen matrix needs no gradient of its own."""
-        products = 2 * (self.block_weights + self.vocabulary * self.width)
+        products = 2 * (self.active_block_weights + self.vocabulary * self.width)
         passes = 2 + self.trainable / self.parameters
         return passes * products + 6 * self.blocks * self.width * length

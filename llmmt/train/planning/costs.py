@@ -115,7 +115,7 @@ class CostModel:
         block = tokens * value * shape.block_activations * growth
         kept = tokens * value * shape.block_products if choice.selective else block
         inputs = tokens * value * shape.width
-        rebuilt = block if choice.recompute else block - kept
+        rebuilt = block if choice.recompute else max(0, block - kept)
         # A 4-bit matrix is expanded for each product.
         expanded = 2 * value * shape.largest_block_matrix if shape.quantized else 0
         return {
