@@ -36,7 +36,7 @@ class _Failure(BaseModel):
 
     def rules_out(self, plan: Plan) -> bool:
         """Not on other devices, nor if memory has been freed since, as by another job's end."""
-        same_room = plan.devices == self.devices and plan.available < 1.02 * self.available
+        same_room = plan.devices == self.devices and plan.available < 1.05 * self.available
         return same_room and plan.peak >= self.peak
 
 
@@ -53,19 +53,17 @@ class Fallbacks:
 
     def retrying(self, worker: Worker, work: Callable[[], T]) -> T:
         """`work()`, repeated with each leaner plan that `worker` can take without a restart."""
+        failure = None
         while True:
             try:
-                return work()
+                if failure is None or self._replan(worker):
+                    return work()
             except RuntimeError as error:
-                if not (
-                    is_out_of_memory(error) and self._leaner and worker.replan(self._leaner[0])
-                ):
+                if not (is_out_of_memory(error) and self._leaner):
                     raise
-            self._record_failure()
-            self.plan = self._leaner.pop(0)
-            say(f"The GPU ran out of memory. Going on with a leaner plan: {self.plan.summary}")
-            gc.collect()  # the failed pass's tensors
-            torch.cuda.empty_cache()
+                failure = error.with_traceback(None)  # which holds the failed pass's tensors
+            else:
+                raise failure
 
     @contextmanager
     def restarting(self) -> Iterator[None]:
@@ -85,6 +83,19 @@ class Fallbacks:
                     ) from None
                 print(f"Rank {self._group.rank} ran out of memory. Restarting.", file=sys.stderr)
                 restart.now()
+
+    def _replan(self, worker: Worker) -> bool:
+        gc.collect()
+        torch.cuda.empty_cache()
+        is_taken = True  # also if taking it runs out of memory, so that the next one is tried
+        try:
+            is_taken = worker.replan(self._leaner[0])
+        finally:
+            if is_taken:
+                self._record_failure()
+                self.plan = self._leaner.pop(0)
+                say(f"The GPU ran out of memory. Going on with a leaner plan: {self.plan.summary}")
+        return is_taken
 
     def _read_failure(self) -> _Failure | None:
         exists = self._record.exists()

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,22 @@ def test_one_device_repeats_the_update_with_a_leaner_plan(job, unbroken, fails_o
     assert "ran out of memory. Going on with a leaner plan" in capsys.readouterr().err
     assert results["details"]["plan"]["micro_batch"] < 4
     assert_learnt_the_same(job, unbroken)
+
+
+def test_a_failed_updates_tensors_are_freed_before_the_next_plan_is_tried(
+    job, at_update, monkeypatch
+):
+    replan, tensors, alive = Worker.replan, [], []
+
+    def fail(_):
+        activations = torch.ones(1)
+        tensors.append(weakref.ref(activations))
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(Worker, "replan", lambda *x: alive.append(tensors[0]()) or replan(*x))
+    at_update(2, fail)
+    llmmt.pretrain(**job)
+    assert alive == [None]
 
 
 def test_with_no_leaner_plan_left_the_remedies_are_named(job, fails_on):
