@@ -3,6 +3,7 @@
 from pkgutil import resolve_name
 from typing import Any
 
+from llmmt.runtime.threads import limit_spinning
 from llmmt.stages.table import STAGES
 
 _CLASSES = {
@@ -11,6 +12,8 @@ _CLASSES = {
 }
 
 __all__ = [*STAGES, *_CLASSES]
+
+limit_spinning()  # before torch is imported
 
 
 def __getattr__(name: str) -> Any:
