@@ -24,6 +24,7 @@ import torch
 from shapes import CAUSAL_SHAPES
 from texts import add_data_option, pretraining_pairs, sides, wmt22_pairs
 from timing import do_without_onednn, note, show
+from torch.nn.attention import sdpa_kernel
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 
 import llmmt
@@ -36,6 +37,7 @@ from llmmt.decode.causal.generate import causal_decoder
 from llmmt.decode.causal.trial import decoding_path
 from llmmt.decode.search import Decoder, Request, Search, cut
 from llmmt.decode.strategies import Greedy, Sentence
+from llmmt.models.attention import ANY_SHAPE_KERNELS
 from llmmt.models.folders import ModelFolder
 from llmmt.models.loading import load_causal_lm
 from llmmt.runtime.devices import compute_dtype, default_device
@@ -56,6 +58,7 @@ model.generate(**tokenizer("Hello.", return_tensors="pt").to(model.device), max_
 
 
 def stock(model: Any, size: int, stops: frozenset[int], lengths: Lengths) -> Run:
+    @sdpa_kernel(ANY_SHAPE_KERNELS)  # as llmmt does: cuDNN would plan anew for every shape
     def generate(batch: list[Request]) -> list[list[int]]:
         width = max(len(request.prompt) for request in batch)
         rows = [[-1] * (width - len(request.prompt)) + request.prompt for request in batch]
@@ -97,18 +100,9 @@ def engine_stopping_at(model: Any, lengths: Lengths) -> CausalEngine:
 def start_up(options: argparse.Namespace, model: Any) -> None:
     """A new process, from its start to its first output."""
     dtype = str(model.dtype).removeprefix("torch.")
+    flags = ["--model", options.model, "--langs", options.langs, "--precision", options.precision]
     commands = {
-        "llmmt": [
-            "-m",
-            "llmmt",
-            "translate",
-            "--model",
-            options.model,
-            "--langs",
-            options.langs,
-            "--precision",
-            options.precision,
-        ],
+        "llmmt": ["-m", "llmmt", "translate", *flags],
         "generate": ["-c", STOCK_COMMAND, options.model, dtype, str(model.device)],
     }
     for name, words in commands.items():
@@ -152,6 +146,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--model", default="EleutherAI/pythia-70m")
     parser.add_argument("--langs", default="en-ja", choices=["en-ja", "ja-en"])
     parser.add_argument("--sentences", type=int, default=2048 if gpu else 96)
+    parser.add_argument("--few", type=int, default=10, help="sentences to time first; 0 for none")
     sizes = [128, 256, 512] if gpu else [16, 32, 64]
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=sizes)
     parser.add_argument(
@@ -212,12 +207,13 @@ def main() -> None:
             )
     peer = partial(stock, model, stops=stops, lengths=lengths)
     clock = time.process_time if options.cpu_time else time.perf_counter
-    print(
-        f"Greedy decoding with {options.shape or options.model} in {options.precision} on {device}."
-    )
-    print("The first table is of a cold start.\n")
-    for _ in range(2):
-        compare(runs | {f"generate, {n} a batch": peer(n) for n in (5, 10)}, requests[:10], clock)
+    name = options.shape or options.model
+    print(f"Greedy decoding with {name} in {options.precision} on {device}.\n")
+    if options.few:
+        print("The first table is of a cold start.\n")
+        halves = {f"generate, {n} a batch": peer(n) for n in (-(-options.few // 2), options.few)}
+        for _ in range(2):
+            compare(runs | halves, requests[: options.few], clock)
     peers = {f"generate, {n} a batch": peer(n) for n in options.batch_sizes}
     compare(runs | peers, requests, clock)
 
