@@ -48,7 +48,7 @@ def check_all_reduce(work: Path) -> Finding:
         return Finding(status="fault", detail=found["error"])
     between = f"{ranks} GPUs" if on_gpu else f"{ranks} ranks on the CPU"
     if not found["is_right"]:
-        detail = f"A sum over {between} came out wrong."
+        detail = "A sum over the ranks came out wrong."
         return Finding(status="fault", detail=detail, remedy=_PEER_TO_PEER)
     if ranks == 1:
         return Finding(status="ok", detail="DeepSpeed and NCCL start. One GPU has no link to time.")
