@@ -57,6 +57,7 @@ def test_the_command_takes_a_source_and_its_references(texts, capsys):
     "line",
     [
         "talk:ja-en: [../talk.ja, ../talk.en, ../b.en]",
+        "talk: {corpus: [../talk.ja, ../talk.en, ../b.en], langs: ja-en}",
         "talk:ja-en: {corpus: [../talk.ja, ../talk.en], references: ../b.en}",
     ],
 )

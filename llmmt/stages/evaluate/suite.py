@@ -15,6 +15,7 @@ from llmmt.corpus.sources import named_set
 from llmmt.corpus.spec import CorpusSpec, ReadingSettings, TextFiles
 from llmmt.runtime.errors import LlmmtError, suggestion
 from llmmt.runtime.files import shipped_folder
+from llmmt.runtime.settings import as_list
 from llmmt.runtime.yaml_files import read_yaml
 
 _YAML = (".yaml", ".yml")
@@ -123,14 +124,16 @@ def as_suite(given: Any, langs: Any) -> Any:
         return word
     stem = files[0].name.partition(".")[0] if not is_from_python(files[0]) else ""
     name = re.sub(r"[^\w+-]+", "_", stem).strip("_+-") or "test"
-    return {name: _with_references(files) | {"langs": langs}}
+    return {name: {"corpus": files, "langs": langs}}
 
 
-def _with_references(files: Any) -> dict[str, Any]:
+def _with_references(fields: dict[str, Any]) -> dict[str, Any]:
     """In a list of aligned files, those after the source and the reference are references too."""
-    if isinstance(files, list) and len(files) > 2 and are_file_names(files):
-        return {"corpus": files[:2], "references": list(map(Path, files[2:]))}
-    return {"corpus": files}
+    files = fields.get("corpus")
+    if not (isinstance(files, list) and len(files) > 2 and are_file_names(files)):
+        return fields
+    references = [*map(Path, files[2:]), *as_list(fields.get("references", []))]
+    return fields | {"corpus": files[:2], "references": references}
 
 
 def _shipped() -> dict[str, Path]:
@@ -146,11 +149,11 @@ def _set(key: str, spec: Any) -> SuiteSet:
         return spec
     if isinstance(spec, CorpusSpec):
         spec = spec.model_dump(exclude_unset=True)
-    fields = spec if isinstance(spec, dict) else _with_references(spec)
+    fields = spec if isinstance(spec, dict) else {"corpus": spec}
     if langs and "langs" in fields:
         raise ValueError(f"{key} gives its langs twice. Keep one")
     try:
-        return SuiteSet.parse(fields | ({"langs": langs} if langs else {}))
+        return SuiteSet.parse(_with_references(fields) | ({"langs": langs} if langs else {}))
     except LlmmtError as error:
         raise ValueError(f"{key}: {error}") from None
 
