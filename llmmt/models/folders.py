@@ -1,13 +1,15 @@
-"""What a model folder holds. Nothing here needs torch, so bad input is refused quickly."""
+"""A model's folder and its config. Nothing here imports torch, so bad input is refused quickly."""
 
 import json
 import os
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
+from safetensors import safe_open
 
 from llmmt.models.adapters.origin import ORIGIN, Origin
 from llmmt.runtime.errors import LlmmtError
@@ -20,6 +22,7 @@ CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 GENERATION_CONFIG = "generation_config.json"
 NEW_TOKENS = "new_tokens.json"
+_EMBEDDINGS = re.compile(r"(embed_tokens|embed_in|wte)(\.base_layer)?\.weight$")
 
 
 ModelName = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, Path) else x)]
@@ -126,6 +129,7 @@ class ModelFolder:
         tokenizer = self.tokenizer
         if not size or len(tokenizer) <= size:
             return
+        size = max(size, self._adapter_vocabulary())
         unused = set(tokenizer.special_tokens.values()) - {tokenizer.start_id, tokenizer.end_id}
         if not unused.issuperset(range(size, len(tokenizer))):
             raise LlmmtError(
@@ -143,7 +147,7 @@ class ModelFolder:
             )
 
     def check_base_unchanged(self) -> None:
-        """An adapter on other weights than it was trained on gives nonsense, with no error."""
+        """Refuse an adapter whose base has changed: it would give nonsense, with no error."""
         if self.base and self._origin and not self._was_trained_on(self.base):
             raise LlmmtError(
                 f"{self.name} is an adapter for {self.base.name}, which has changed since. "
@@ -152,16 +156,29 @@ class ModelFolder:
 
     @cached_property
     def _origin(self) -> Origin | None:
-        return Origin.read(self.path) if (self.path / ADAPTER_CONFIG).exists() else None
+        is_adapter = (self.path / ADAPTER_CONFIG).exists()
+        return Origin.read(self.path, self._named_base) if is_adapter else None
+
+    @property
+    def _named_base(self) -> str:
+        if not (named := self.adapter_config.get("base_model_name_or_path")):
+            raise LlmmtError(f"Set base_model_name_or_path in {self.path / ADAPTER_CONFIG}.")
+        return str(named)
+
+    def _adapter_vocabulary(self) -> int:
+        """The rows of the embeddings that an adapter carries, if it was trained with new tokens."""
+        if not self.base or self.weights[0].suffix != ".safetensors":
+            return 0
+        with safe_open(self.weights[0], "numpy") as file:
+            whole = [key for key in file.keys() if _EMBEDDINGS.search(key)]  # noqa: SIM118
+            return max((file.get_slice(key).get_shape()[0] for key in whole), default=0)
 
     def _was_trained_on(self, base: "ModelFolder") -> bool:
         return self._origin is not None and self._origin.fingerprint == fingerprint(base.files)
 
     def _base_name(self) -> str:
         """A base that was moved or copied along with its adapter, as in a run, comes first."""
-        named = str(self.adapter_config.get("base_model_name_or_path") or "")
-        if not named:
-            raise LlmmtError(f"Set base_model_name_or_path in {self.path / ADAPTER_CONFIG}.")
+        named = self._named_base
         if not Path(named).is_absolute():
             revision = None if Path(named).exists() else self.adapter_config.get("revision")
             return f"{named}@{revision}" if revision else named

@@ -85,6 +85,8 @@ class PackedRows:
 
 
 class Source(NamedTuple):
+    """One folder's part in a `Mixture`."""
+
     rows: PackedRows
     chosen: Ints
     """The rows that may be used, in the order in which epochs take them."""
@@ -92,7 +94,7 @@ class Source(NamedTuple):
 
 
 class Mixture:
-    """Each epoch takes a source's next rows, so a small weight still gets through all of them."""
+    """Rows of several sources. Each epoch takes a source's next rows, so all are used in time."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self.sources = sources

@@ -31,7 +31,7 @@ class Shuffle:
             block.take(np.flatnonzero(dealt == bucket), starts).append_to(self._buckets[bucket])
 
     def drain(self) -> Iterator[Ints]:
-        """All the ids in their new order. Each bucket is deleted once read, to spare the disk."""
+        """All the ids in their new order. Each bucket is deleted once read, to save disk."""
         for stem in self._buckets:
             if not stem.with_suffix(".ids").exists():
                 continue

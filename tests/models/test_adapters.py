@@ -8,7 +8,7 @@ import peft
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import llmmt
 from llmmt.models.folders import ModelFolder
@@ -146,6 +146,9 @@ def test_bf16_decoding_keeps_the_whole_of_an_adapters_change(scale, stays_apart,
 def test_an_adapter_is_trained_further_unmerged(tied, tuning, tmp_path):
     config = peft.LoraConfig(r=4, target_modules=["q_proj", "up_proj"], modules_to_save=["norm"])
     made_with_peft(tied, tmp_path / "first", config, added_tokens=2)
+    tokenizer = AutoTokenizer.from_pretrained(tied)
+    tokenizer.add_tokens(["<2ja>", "<2en>"])
+    tokenizer.save_pretrained(tmp_path / "first")
     job = tuning | {"model": tmp_path / "first"}
     llmmt.sft(**job | {"learning_rate": 1e-5}, out=tmp_path / "second")
     first, second = (load_file(tmp_path / name / WEIGHTS) for name in ("first", "second"))

@@ -2,6 +2,8 @@
 
 import io
 import json
+import lzma
+from itertools import islice
 
 import pytest
 import sentencepiece
@@ -13,9 +15,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import llmmt
 from llmmt.corpus.pairs import write_pairs
+from llmmt.tokens.extension.learning import add_tokens
+from llmmt.tokens.extension.vocabularies import Vocabulary
 from llmmt.tokens.tokenizer import load_tokenizer, write_byte_bpe
 from tests.families import logit_error, save_family
-from tests.helpers import save_rinna_tokenizer
+from tests.helpers import DATA, needs_data, save_rinna_tokenizer
 from tests.train import reference
 
 ODD_TEXTS = ["Grüße,  𠮷 and 😀\n", "<s>text</s><|turn|>", "Привет, мир", "本 <0xE6>"]
@@ -147,3 +151,17 @@ def test_a_corpus_with_nothing_to_add_is_refused(pairs, tmp_path):
     with pytest.raises(llmmt.LlmmtError, match="No new ja token occurs 500 times"):
         llmmt.extend(pairs[:3], langs="en-ja", model=base, min_count=500, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@needs_data
+def test_smollm2_needs_under_half_the_tokens_for_held_out_japanese(tmp_path):
+    old = load_tokenizer("HuggingFaceTB/SmolLM2-135M")
+    with lzma.open(DATA / "kyoto-wiki/train.tsv.xz", "rt", encoding="utf-8") as lines:
+        texts = [line.rstrip("\n").split("\t")[2] for line in islice(lines, 0, None, 10)]
+    vocabulary = Vocabulary.of(old)
+    add_tokens(vocabulary, texts, count=8000, min_count=5)
+    old.copy_to(tmp_path)
+    vocabulary.save(tmp_path / "tokenizer.json")
+    held_out = (DATA / "kftt-data-1.0/data/orig/kyoto-test.ja").read_text("utf-8").splitlines()
+    before, after = (sum(map(len, t.encode(held_out))) for t in (old, load_tokenizer(tmp_path)))
+    assert after < before / 2

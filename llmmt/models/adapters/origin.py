@@ -22,7 +22,7 @@ class Origin(BaseModel):
     """Whether the adapter was trained on 4-bit weights."""
 
     @classmethod
-    def read(cls, adapter: Path) -> Self | None:
+    def read(cls, adapter: Path, base_name: str) -> Self | None:
         """None for an adapter that was made elsewhere."""
         if (adapter / ORIGIN).exists():
             try:
@@ -33,7 +33,9 @@ class Origin(BaseModel):
             return None
         # The adapters of llmmt 0.1 have only their manifest.
         manifest = Manifest.read(adapter / MANIFEST)
-        relative_path = os.path.relpath(manifest.settings["model"], manifest.settings["out"])
+        out = manifest.settings["out"]  # as typed, like the model: relative to an unknown folder
+        base = base_name if Path(out).is_absolute() else manifest.settings["model"]
+        relative_path = os.path.relpath(base, out)
         return cls(fingerprint=manifest.inputs["model"], relative_path=relative_path)
 
     def write(self, adapter: Path) -> None:

@@ -1,4 +1,4 @@
-"""`llmmt scratch`: a small untrained model, for trying the method where no base model is needed."""
+"""`llmmt scratch`: a small untrained model, for trying the pipeline with no base model."""
 
 from typing import Annotated, Self
 
@@ -14,21 +14,21 @@ from llmmt.train.settings import Seed
 _MOST_PAIRS = 1_000_000
 
 
-class ScratchSettings(Settings):
+class ScratchSettings(Settings, title="Model"):
     vocabulary: Annotated[int, Field(ge=300)] = 4000
     """The most tokens that the byte-level BPE tokenizer may have."""
     width: PositiveInt = 128
     """The hidden size."""
     layers: PositiveInt = 3
-    """How many blocks."""
+    """The number of Transformer blocks."""
     heads: PositiveInt = 4
     """Attention heads in a block."""
     positions: PositiveInt = 2048
-    """The longest input."""
+    """The context length, in tokens."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0
     """The dropout rate in the model's config. rinna's is 0.1."""
     seed: Seed = 1
-    """Decides the weights."""
+    """The random seed of the weights."""
 
     @model_validator(mode="after")
     def _heads_divide_the_width(self) -> Self:
