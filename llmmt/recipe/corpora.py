@@ -15,7 +15,7 @@ from llmmt.stages.data.gather import Part
 
 
 def fields_of(item: Item) -> dict[str, Any]:
-    """What a stage that reads one corpus needs to know of it."""
+    """The corpus, its languages and its reading options, as a stage's settings."""
     return item.model_dump(include={*CorpusSpec.model_fields, "langs"}, exclude_defaults=True)
 
 
@@ -45,7 +45,7 @@ class Corpora:
     """Those of them that are dev sets."""
 
     def items(self, role: str) -> list[Item]:
-        """With their languages filled in, and their paths from the root."""
+        """The corpora of `data.<role>`, with their languages and their paths from the root."""
         found = []
         for item in getattr(self.system.data, role):
             if item.is_kept and role != "sft":
@@ -115,12 +115,12 @@ class Corpora:
         return self.steps.add("exclude", name, self.name, **fields)
 
     def gathered(self, items: Sequence[Item], langs: Langs, label: str) -> Path:
-        """One plain file of these corpora, facing `langs`."""
+        """One plain file of these corpora, in the direction `langs`."""
         parts = [as_part(self._resolved(item)) for item in items]
         return self.steps.add("gather", f"data/{label}.tsv", self.name, parts=parts, langs=langs)
 
     def joined(self, items: Sequence[Item], langs: Langs, label: str) -> Item | None:
-        """The corpora of this language pair as one, facing `langs`. One that does is not copied."""
+        """The corpora of this language pair as one, as `langs`. A single one is not copied."""
         mine = [item for item in items if item.langs in (langs, langs.reversed)]
         if len(mine) == 1 and mine[0].langs == langs and not (mine[0].sample or mine[0].is_kept):
             return mine[0]

@@ -11,7 +11,7 @@ from llmmt.runtime.manifest import MANIFEST, Manifest, manifest_of
 from llmmt.runtime.outputs import OutputJob, setting_changes
 from llmmt.runtime.settings import Role, Settings
 from llmmt.runtime.work_folder import WorkFolder
-from llmmt.stages.table import COMMANDS
+from llmmt.stages.table import COMMANDS, STAGES
 from llmmt.train.settings import TrainSettings
 
 _PARENT_MODELS = ("model", "pretrained")
@@ -74,10 +74,10 @@ def earlier_jobs(folder: Path) -> dict[Path, EarlierJob]:
     records = [*folder.glob(f"*/*/{MANIFEST}"), *folder.glob(f"*/*.{MANIFEST}")]
     jobs = {}
     for record in sorted(records, key=lambda path: path.stat().st_mtime_ns):  # the newest counts
-        # A damaged manifest is reported by the step that wants its path.
+        # A damaged or foreign manifest is reported by the step that wants its path.
         with suppress(LlmmtError, KeyError):
             manifest = Manifest.read(record)
-            entry = COMMANDS[manifest.stage]
+            entry = COMMANDS.get(manifest.stage) or STAGES[manifest.stage]
             # Parsed again, so that settings added since it was written get their defaults.
             job_type = entry.load().job_type
             known = manifest.settings.keys() & job_type.model_fields.keys()

@@ -161,7 +161,9 @@ class RecipeSteps:
         key = identity(stage, job, self.folder)
         places = self.earlier if self.reserved is None else self.reserved
         same = [path for path in places if self.earlier[path].identity == key]
-        if job.out in same:  # if a job was done twice, each system keeps its own output
+        here = self.earlier.get(job.out)
+        # If a job was done twice, each system keeps its own output.
+        if here and here.identity == key and (job.out in same or job.out not in self._steps):
             out = job.out
         else:
             out = self._paths.get(key) or next(iter(same), None) or self._new_path(job, owner)

@@ -1,4 +1,4 @@
-"""Going through more items than memory holds."""
+"""Batching and mapping over streams, in bounded memory."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 class StageEntry(NamedTuple):
     command: str
-    """What follows `llmmt` on the command line. Manifests record it too."""
+    """What follows `llmmt` on the command line."""
     function: str
     """`module:name` within llmmt. The name is the stage's name in Python and in recipes."""
     summary: str

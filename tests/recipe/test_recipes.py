@@ -7,9 +7,11 @@ import pytest
 
 import llmmt
 from llmmt.corpus.pairs import write_pairs
+from llmmt.recipe.earlier import earlier_jobs, identity
 from llmmt.recipe.graph import build_graph
 from llmmt.recipe.preflight import check_before_running
 from llmmt.recipe.reading import read_recipe, shipped_recipes
+from llmmt.runtime.manifest import manifest_of
 from tests.recipe.runs import redone, steps_of, written
 
 
@@ -263,14 +265,14 @@ def test_finish_runs_any_stage_on_a_systems_model(run, tmp_path):
 
 def test_a_dev_set_that_overlaps_a_test_set_is_reported(run, tmp_path, capsys):
     recipe = read_recipe("recipe.yaml", [])
-    check_before_running(recipe, build_graph(recipe, tmp_path, tmp_path / "out", overwrite=False))
+    check_before_running(build_graph(recipe, tmp_path, tmp_path / "out", overwrite=False))
     assert capsys.readouterr().err.count("2 of the 5 pairs of") == 1
 
 
 def test_a_set_of_many_language_pairs_is_tested_in_the_recipes_own(run, tmp_path):
     recipe = read_recipe("recipe.yaml", ["tests.toy=wmt23", "tests.new=wmt24"])
     graph = build_graph(recipe, tmp_path, tmp_path / "out", overwrite=False)
-    assert [str(x.langs) for x in graph.evaluation.suite.entries()] == ["en-ja", "ja-en", "en-ja"]
+    assert [str(x.langs) for x in graph.evaluation().suite.entries()] == ["en-ja", "ja-en", "en-ja"]
 
 
 def test_extend_gives_the_rows_and_the_training_its_model(run, tiny_neox, tmp_path):
@@ -280,3 +282,15 @@ def test_extend_gives_the_rows_and_the_training_its_model(run, tiny_neox, tmp_pa
     }
     assert jobs["extend"].model == str(tiny_neox)
     assert jobs["pack"].tokenizer == jobs["pretrain"].model == str(jobs["extend"].out)
+
+
+def test_the_steps_of_a_folder_keep_their_paths_under_any_spelling(run, tmp_path):
+    recipe, out = read_recipe("recipe.yaml", []), tmp_path / "out"
+    steps = list(build_graph(recipe, tmp_path, out, overwrite=False).steps)[:2]
+    assert [step.stage_name for step in steps] == ["filter", "exclude"]
+    for step in steps:
+        step.stage.run(step.job)
+        record = manifest_of(step.out)
+        record.write_text(record.read_text().replace("en-ja", "eng_latn-jpn_jpan"))
+    found = {path: job.identity for path, job in earlier_jobs(out).items()}
+    assert found == {step.out: identity(step.stage_name, step.job, out) for step in steps}

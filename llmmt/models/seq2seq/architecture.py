@@ -33,7 +33,7 @@ SIZES: dict[Size, Architecture] = {
 
 
 def component_of(parameter: str) -> Component:
-    """The output layer is the embeddings, and cross-attention takes its layer norms along."""
+    """A parameter's component. The output layer counts as embeddings."""
     if re.search("embed_|shared|lm_head|output_projection", parameter):
         return "embeddings"
     if re.search(r"\.encoder_attn|^decoder\.block\.\d+\.layer\.1\.", parameter):  # or T5's

@@ -26,7 +26,7 @@ def embedding_scale(model: Any) -> float:
 
 
 def position_table(model: Any) -> torch.Tensor:
-    """Row 0 belongs to the first token."""
+    """The decoder's position embeddings, with the first token's in row 0."""
     config, positions = model.config, model.model.decoder.embed_positions
     if config.model_type == "marian":
         return positions.weight

@@ -15,7 +15,9 @@ from llmmt.tokens.sequences import Ints
 def transfer(
     parent: Any, child: Any, components: Collection[Component], counts: tuple[Ints, Ints]
 ) -> None:
-    """`counts` are the frequencies of the ids in the parent's training data and in the child's.
+    """Copy these components from `parent` into `child`.
+
+    `counts` are the frequencies of the ids in the parent's training data and in the child's.
 
     The child's k-th commonest token gets the embedding of the parent's k-th commonest. If the
     child has more tokens, its rarest keep their fresh embeddings.
@@ -29,7 +31,7 @@ def transfer(
 
 
 def _by_rank(counts: Ints) -> torch.Tensor:
-    """Special tokens keep their places."""
+    """Token ids from the most to the least frequent, after the special tokens."""
     ordinary = SPECIALS + np.argsort(-counts[SPECIALS:], kind="stable")
     return torch.from_numpy(np.concatenate([np.arange(SPECIALS), ordinary]))
 

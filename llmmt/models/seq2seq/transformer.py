@@ -42,7 +42,7 @@ def new_transformer(shape: Architecture, vocabulary: int, dropout: float) -> Any
 
 
 def generation_config(end: int, pad: int, banned: list[int], beam: int) -> Any:
-    """So that `generate` searches as `llmmt translate` does."""
+    """The settings that make `generate` search as `llmmt translate` does."""
     return GenerationConfig(
         decoder_start_token_id=end,
         eos_token_id=end,
@@ -54,7 +54,7 @@ def generation_config(end: int, pad: int, banned: list[int], beam: int) -> Any:
 
 
 def _initialise(model: Any) -> None:
-    """As fairseq does, for which the published rates were chosen."""
+    """Initialise the weights as fairseq does, since the published learning rates assume it."""
     for name, parameter in model.named_parameters():
         if "embed_positions" in name:
             parameter.requires_grad_(False)
@@ -70,7 +70,7 @@ def head_loss_of(weight: Tensor, bias: Tensor | None, smoothing: float) -> HeadL
 
 
 class TranslationLoss(nn.Module):
-    """It runs the model's blocks itself, since Marian's forward pass takes no positions."""
+    """The loss on packed rows. It calls the blocks itself, as Marian takes no position ids."""
 
     def __init__(self, model: Any, smoothing: float) -> None:
         super().__init__()
@@ -101,11 +101,11 @@ def _embed(stack: Any, planes: Tensor) -> Tensor:
 
 
 def _same_pair(queries: Tensor, keys: Tensor) -> Tensor:
-    """Padding may look anywhere, so that no row of a softmax is empty."""
+    """Where attention is allowed: within a pair, and anywhere from padding, to avoid NaNs."""
     asking = queries[2, :, None, :, None]
     return (asking == keys[2, :, None, None, :]) | (asking == 0)
 
 
 def _mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
-    """Additive, or else attention would convert it again in every block."""
+    """An additive attention mask. A boolean one would be converted again in every block."""
     return torch.full_like(allowed, -math.inf, dtype=dtype).masked_fill_(allowed, 0)

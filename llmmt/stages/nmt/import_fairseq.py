@@ -24,7 +24,7 @@ BothSides = Annotated[list[Path], Field(min_length=2, max_length=2)]
 
 
 class NmtImportSettings(Settings):
-    """A checkpoint decides everything."""
+    """There are none: the checkpoint describes the model."""
 
 
 class NmtImportJob(NmtImportSettings, OutputJob):
@@ -61,7 +61,7 @@ def _dictionary(folder: Path, code: str) -> Path:
 
 
 def _tokens(dictionary: Path, pieces: Path) -> list[str]:
-    """In the order of fairseq's ids, which are not SentencePiece's."""
+    """A dictionary's tokens in the order of fairseq's ids, which are not SentencePiece's."""
     from sentencepiece import SentencePieceProcessor
 
     words = [line.rpartition(" ")[0] for line in read_lines(require_file(dictionary))]

@@ -39,7 +39,7 @@ class NmtPretrainSettings(TransformerSettings):
 
     @property
     def sides(self) -> list[str]:
-        """Those whose real text is used."""
+        """The sides whose real text is used."""
         return [side for side in ("source", "target") if self.data in (side, "both")]
 
 

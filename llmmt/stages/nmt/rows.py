@@ -25,7 +25,7 @@ class DataSplit(NamedTuple):
     train: Rows
     dev: Rows
     counts: Ints
-    """Of each id. For artificial rows they are the expected counts."""
+    """How often each id occurs, or for artificial rows is expected to."""
     mean_length: float
     longest: int
 
@@ -87,7 +87,7 @@ def _sentences(text: Text) -> Iterator[str]:
 def _blocks(
     text: Text, vocabulary: JointVocabulary, tokens: int, limit: int
 ) -> Iterator[tuple[Sequences, int]]:
-    """Sentences until they hold `tokens`, and how many were too long."""
+    """Tokenized blocks up to `tokens` in all, each with its count of over-long sentences."""
     taken = 0
     with progress(f"tokenizing {text.path.name}", tokens, "tokens") as bar:
         for lines in batched(_sentences(text), BLOCK):

@@ -31,7 +31,7 @@ from llmmt.train.task import Selection, TrainingTask
 
 
 def fresh_model(shape: Architecture, vocabulary: int, settings: TrainSettings) -> Any:
-    """Made on the CPU, so that a seed gives the same weights on every device."""
+    """A new Transformer, made on the CPU so that a seed gives the same weights everywhere."""
     torch.manual_seed(settings.seed)
     return new_transformer(shape, vocabulary, settings.dropout or 0.0)
 
@@ -46,7 +46,7 @@ class Seq2SeqTrainer:
     dataset: Seq2SeqDataset
     dev: Seq2SeqDataset | None
     mean_length: float
-    """Of the longer side."""
+    """The mean tokens of an example's longer side."""
     longest: int
     smoothing: float
     save_tokens: Callable[[Path], None]

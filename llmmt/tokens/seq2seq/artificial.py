@@ -1,4 +1,4 @@
-"""Rows of meaningless ids, drawn when they are needed."""
+"""Artificial pretraining data: rows of random token ids, generated on demand."""
 
 from dataclasses import dataclass
 from enum import IntEnum, auto
@@ -14,7 +14,7 @@ Floats = NDArray[np.float64]
 
 
 class Draw(IntEnum):
-    """What random numbers are for. Each use has its own."""
+    """The uses of random numbers. Each has an independent stream."""
 
     ROW = auto()
     SPAN_RULE = auto()
@@ -43,7 +43,7 @@ def id_chances(kind: Literal["random", "zipf"], size: int, exponent: float) -> F
 
 
 def chances_of(counts: Ints | Floats) -> Floats:
-    """Special tokens are never drawn."""
+    """Normalise counts to probabilities, with none for the special tokens."""
     weights = counts * (np.arange(len(counts)) >= SPECIALS)
     return weights / weights.sum()
 
@@ -57,7 +57,7 @@ class ArtificialRows:
     count: int
     seed: int
     first: int = 0
-    """Sets of rows with one seed are kept apart by their numbers."""
+    """The number of its first row. Training and dev rows share a seed, but no numbers."""
 
     def __len__(self) -> int:
         return self.count

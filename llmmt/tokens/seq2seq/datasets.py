@@ -14,7 +14,7 @@ class Seq2SeqExamples(NamedTuple):
     sources: Sequences
     targets: Sequences
     openers: Ints
-    """The decoder's first input. Its others are the targets, one step late."""
+    """The decoder's start token. Its other inputs are the targets, shifted right."""
     offsets: Ints
     """The position of that first input."""
 
@@ -48,7 +48,7 @@ class StoredRows:
 
 
 def places_within(lengths: Ints) -> Ints:
-    """For sequences laid end to end, each token's place in its own."""
+    """Each token's position within its sequence, for sequences laid end to end."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 

@@ -18,11 +18,11 @@ class Tags(NamedTuple):
     """The special tokens around a sentence, which tell a multilingual model the direction."""
 
     source: list[int]
-    """They open the source."""
+    """The tokens before the source."""
     target: list[int]
-    """The output is made to open with them."""
+    """The tokens that the output is forced to begin with."""
     ending: list[int]
-    """They close the source."""
+    """The tokens after the source."""
     start: int | None = None
     """The decoder's first input, if it depends on the direction."""
 
@@ -56,7 +56,7 @@ def choose_code(wanted: str, codes: list[str], model: str) -> str:
 
 
 def _covers(declared: str | None, wanted: str, families: bool) -> bool:
-    """OPUS-MT names groups too, as `de+nl`, `gem` or `ROMANCE`. A family is taken on trust."""
+    """Whether a model's declared language, or group such as `de+nl` or `gem`, holds `wanted`."""
     from babel import Locale
 
     codes = (declared or "mul").split("+")
@@ -66,7 +66,7 @@ def _covers(declared: str | None, wanted: str, families: bool) -> bool:
 
 
 class MarianPieces:
-    """Ids come from a table of their own, not from the SentencePiece models."""
+    """Marian's tokenizer: SentencePiece cuts the text, and vocab.json gives the ids."""
 
     def __init__(self, folder: Path, name: str) -> None:
         from sentencepiece import SentencePieceProcessor

@@ -32,7 +32,7 @@ class JointVocabulary:
 
     @classmethod
     def learn(cls, texts: Iterable[str], size: int) -> Self:
-        """Text is not normalised and rare characters become bytes, so anything can be written."""
+        """Train a BPE with byte fallback and no normalisation, so that it can write any text."""
         from sentencepiece import SentencePieceTrainer
 
         say(f"Learning a vocabulary of up to {size:,} tokens")
