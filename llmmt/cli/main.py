@@ -5,7 +5,9 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from io import TextIOWrapper
 from pkgutil import resolve_name
+from typing import cast
 
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.restart import allow_restarts
@@ -16,6 +18,7 @@ from llmmt.stages.table import COMMANDS
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
         allow_restarts()
+        cast(TextIOWrapper, sys.stdout).reconfigure(errors="replace")  # an ASCII locale has no ±
     words = list(sys.argv[1:] if arguments is None else arguments)
     words = [word for word in words if not word.startswith("--local_rank=")]  # deepspeed --module
     for name in COMMANDS:
