@@ -78,8 +78,8 @@ def compile_blocks(model: nn.Module, varying_shapes: bool) -> None:
     # It warns that selective checkpointing may go wrong, which the job's trial checks.
     logging.getLogger("torch._higher_order_ops.wrap").setLevel(logging.ERROR)
     for block in blocks_of(model):
-        block.forward = torch.compile(block.forward, dynamic=varying_shapes)
-
-
-def use_fp8(model: nn.Module, device: torch.device) -> None:
-    """Does nothing: the worker turns FP8 on."""
+        # Before torch 2.13, Inductor cannot recompute its own fused dropout if shapes vary.
+        is_recomputed = "forward" in vars(block)
+        unfused = is_recomputed and varying_shapes and torch.__version__ < "2.13"
+        options: dict[str, Any] = {"fallback_random": unfused}
+        block.forward = torch.compile(block.forward, dynamic=varying_shapes, options=options)

@@ -4,6 +4,7 @@ The logits of a 2,048-token row take half a gigabyte in fp32. Here each slice's 
 while its logits are at hand, so they are never all held and never computed twice.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from llmmt.models.onednn import linear
 # Logits a slice: enough to fill a GPU; on a CPU, few enough that their memory is used again.
 SLICE_LOGITS = {"cuda": 2**27, "cpu": 2**21}
 FEWEST_TOKENS = 512  # every slice costs a pass over the whole head's gradient
+_PLAIN_MEMORY = 4  # times the fused loss's, for each logit
 
 
 def slice_tokens(device_type: str, vocabulary: int) -> int:
@@ -96,6 +98,7 @@ class HeadLoss(nn.Module):
             return _FusedLoss.apply(
                 hidden, self.weight, self.bias, targets, self, smoothing, step, learning
             )
+        step = math.ceil(step / _PLAIN_MEMORY)
         slices = zip(hidden.split(step), targets.split(step), strict=True)
         losses = [checkpoint(self._plain, *x, smoothing, use_reentrant=False) for x in slices]
         return torch.stack(losses).sum()

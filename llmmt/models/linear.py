@@ -10,6 +10,7 @@ from llmmt.models import onednn
 from llmmt.models.fast import blocks_of
 
 VALUES, GRADIENTS = torch.float8_e4m3fn, torch.float8_e5m2
+_LARGE = 2**23  # on a CPU, a temporary with this many entries costs more than oneDNN gains
 
 
 class Fp8Scales(NamedTuple):
@@ -77,7 +78,7 @@ def add_weight_gradient(total: Tensor, d_outputs: Tensor, inputs: Tensor, beta: 
 
     On a GPU that is one kernel, and the product is never rounded to bf16 or written to memory.
     """
-    if total.is_cuda:
+    if total.is_cuda or (inputs.dtype == total.dtype and total.numel() >= _LARGE):
         wider: dict[str, Any] = {} if inputs.dtype == total.dtype else {"out_dtype": total.dtype}
         torch.addmm(total, d_outputs.T, inputs, beta=beta, out=total, **wider)
     else:

@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from llmmt.report.layout import duration, size_in_bytes
 from llmmt.train.planning.plan import Measurement
 
 
@@ -31,37 +32,30 @@ class Forecast(BaseModel):
             "plan": self.choice,
             "parameters": f"{self.parameters:,}, of which {self.trained_parameters:,} are trained",
         }
-        estimates = {"memory per device": f"{_size(self.peak)} of {_size(self.available)}"}
-        estimates |= {f"  {use}": _size(size) for use, size in self.memory.items() if size}
+        estimates = {
+            "memory per device": f"{size_in_bytes(self.peak)} of {size_in_bytes(self.available)}"
+        }
+        estimates |= {f"  {use}": size_in_bytes(size) for use, size in self.memory.items() if size}
         if self.host_memory:
-            estimates["host memory per node"] = _size(self.host_memory)
+            estimates["host memory per node"] = size_in_bytes(self.host_memory)
         if self.exchanged:
-            estimates["traffic between devices"] = f"each sends {_size(self.exchanged)} per update"
-        estimates |= {"peak disk use": _size(self.disk), **self._times(self.seconds)}
+            estimates["traffic between devices"] = (
+                f"each sends {size_in_bytes(self.exchanged)} per update"
+            )
+        estimates |= {"peak disk use": size_in_bytes(self.disk), **self._times(self.seconds)}
         parts = [_lines(exact), "Estimated from the model's shape:\n" + _lines(estimates)]
         if self.measured:
-            found = {"memory per device": _size(self.measured.peak)}
+            found = {"memory per device": size_in_bytes(self.measured.peak)}
             parts.append("Measured:\n" + _lines(found | self._times(self.measured.seconds)))
         return "\n\n".join(parts)
 
     def _times(self, seconds: float) -> dict[str, str]:
         rate = self.tokens_an_update / seconds
-        times = {"time per update": f"{_time(seconds)} ({rate:,.0f} tokens/s)"}
+        times = {"time per update": f"{duration(seconds)} ({rate:,.0f} tokens/s)"}
         if self.updates:
-            times[f"time for {self.updates:,} updates"] = _time(seconds * self.updates)
+            times[f"time for {self.updates:,} updates"] = duration(seconds * self.updates)
         return times
 
 
 def _lines(rows: dict[str, str]) -> str:
     return "\n".join(f"  {name:<27} {value}" for name, value in rows.items())
-
-
-def _size(size: float) -> str:
-    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
-
-
-def _time(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.1f} {unit}"
-    return f"{seconds:.3g} s"

@@ -107,6 +107,9 @@ class FastPath:
             yield
 
     def _arrange_blocks(self) -> None:
-        recompute_blocks(self.objective, self.plan.recompute, self.plan.selective)
+        plan = self.plan
         if ShortCut.COMPILED in self.on:
+            recompute_blocks(self.objective, plan.recompute, plan.selective)
             compile_blocks(self.objective, self._varying_shapes)
+        else:  # the selective form would pass every operation through Python
+            recompute_blocks(self.objective, plan.blocks if plan.selective else plan.recompute)

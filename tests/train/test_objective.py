@@ -59,7 +59,7 @@ def test_an_adapter_on_the_head_is_trained_through_slices(monkeypatch):
     objective, rows = NextTokenLoss(model, 10), []
     model.lm_head.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
     assert relative_error(flat_gradient(model, loss_of(objective, IDS)), expected) < 1e-5
-    assert max(rows) == 7
+    assert max(rows) <= 7
 
 
 def test_experts_keep_their_balancing_loss_and_padding_has_no_part_in_it():

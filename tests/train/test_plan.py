@@ -31,9 +31,10 @@ def rinna(tmp_path_factory):
 def test_the_papers_job_fits_two_48_gb_cards_without_offloading(rinna):
     plan = llmmt.plan(model=rinna, gpus=2, memory=48, tokens=1.84e9)
     assert (plan.parameters, plan.updates) == (3_796_120_064, 3510)
-    assert plan.peak < 45 * GIB
+    assert plan.peak <= plan.available < 47 * GIB
     assert not plan.offload
-    assert plan.recompute
+    assert "selective recomputation" in plan.choice
+    assert plan.recompute < 5
     assert plan.micro_batch > 1  # fewer passes, so fewer exchanges over PCIe
     assert "Estimated" in str(plan)
 

@@ -136,8 +136,7 @@ class CostModel:
         if not shape.slices_logits:
             return tokens * shape.vocabulary * (3 * value + 12) + gradient
         tokens = min(tokens, slice_tokens(self.hardware.device_type, shape.vocabulary))
-        is_fused = compiled and not shape.adapted_embeddings
-        return tokens * shape.vocabulary * (2 * value + (0 if is_fused else 8)) + gradient
+        return tokens * shape.vocabulary * (2 * value + (0 if compiled else 8)) + gradient
 
     def _host_memory(self, config: ZeroConfig) -> float:
         """On each node: fp32 weights and gradients, rounded weights, and AdamW's two moments."""
