@@ -20,7 +20,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from llmmt.models.folders import ModelFolder
-from llmmt.models.loading import load_causal_lm
+from llmmt.models.loading import load_as_stored
 from llmmt.models.seq2seq.loading import load_seq2seq
 from llmmt.runtime.devices import Precision, compute_dtype
 from llmmt.runtime.files import cache_folder, replace_file
@@ -90,12 +90,11 @@ def choose_precision(
 def losses_both_ways(
     folder: ModelFolder, rows: Sequence[Sequence[int]], device: torch.device
 ) -> Losses:
-    """The model stays in host memory as it is stored, and visits the device a block at a time."""
-    config = folder.config
-    stored = getattr(torch, config.get("dtype") or config.get("torch_dtype") or "float32")
-    model = (load_seq2seq if folder.is_seq2seq else load_causal_lm)(
-        folder, stored, torch.device("cpu")
-    )
+    """The model stays in host memory, and only one block at a time is copied to the device."""
+    if folder.is_seq2seq:
+        model = load_seq2seq(folder, torch.float32, torch.device("cpu"))
+    else:
+        model = load_as_stored(folder)
     ids = nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], True, -1).to(device)
     return Losses(*(_mean_loss(model, ids, dtype) for dtype in (torch.bfloat16, torch.float32)))
 

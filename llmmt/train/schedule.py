@@ -1,4 +1,4 @@
-"""What each update does: its examples and its learning rate follow from its number alone."""
+"""The examples, learning rate and dropout seed of each update, from its number alone."""
 
 import math
 
@@ -26,7 +26,7 @@ class Schedule:
         self._epoch, self._order = -1, np.empty(0, np.int64)
 
     def examples(self, step: int) -> Ints:
-        """Indices that run on from epoch to epoch, so that data can differ between epochs."""
+        """This update's examples. Indices keep counting across epochs, whose data may differ."""
         epoch, place = divmod(step, self.per_epoch)
         if epoch != self._epoch:
             rng = np.random.default_rng([self._settings.seed, epoch])

@@ -1,4 +1,4 @@
-"""What differs between kinds of training. The loop is the same for all."""
+"""A training task: the loss, batches, dev sets and saving that a stage gives the loop."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

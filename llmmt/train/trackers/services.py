@@ -2,7 +2,8 @@
 
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
@@ -27,12 +28,15 @@ class TrackingServices:
         check_installed(names)
         self._trackers: dict[str, Any] = {}
         self._failing: set[str] = set()
+        self._opened = ExitStack()
         record = draft.work / "trackers.json"
         run_ids = read_json(record)  # so that a resumed run continues its curves
         for name in dict.fromkeys(names):
             try:
+                self._opened.enter_context(_accelerate_state())
                 self._trackers[name], run_ids[name] = _start(name, run_ids.get(name), draft)
             except Exception as error:  # each service has errors of its own
+                self.close()
                 raise LlmmtError(
                     f"{name} could not start a run ({error}). Check its login and its "
                     f"{name.upper()}_* variables, or leave it out of --trackers."
@@ -40,14 +44,15 @@ class TrackingServices:
             write_json(record, run_ids)
 
     def log(self, values: dict[str, float], step: int) -> None:
-        # W&B drops a step that is lower than its last, as after going back to a checkpoint.
         for name in self._trackers:
+            # W&B would drop a step lower than its last, as after going back to a checkpoint.
             arguments = (values | {"update": step},) if name == "wandb" else (values, step)
             self._call(name, "log", *arguments)
 
     def close(self) -> None:
         for name in self._trackers:
             self._call(name, "finish")
+        self._opened.close()
 
     def _call(self, name: str, method: str, *arguments: Any) -> None:
         try:
@@ -58,14 +63,25 @@ class TrackingServices:
             self._failing.add(name)
 
 
-def _start(name: str, run_id: str | None, draft: Draft) -> tuple[Any, str]:
+@contextmanager
+def _accelerate_state() -> Iterator[None]:
+    """The trackers' logger demands this global, which must not outlast them in a user's script."""
     import torch
     from accelerate import PartialState
+
+    is_ours, threads = not PartialState._shared_state, torch.get_num_threads()
+    PartialState(cpu=True)  # for a GPU, it would set up devices
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        if is_ours:
+            PartialState._reset_state()
+
+
+def _start(name: str, run_id: str | None, draft: Draft) -> tuple[Any, str]:
     from accelerate.tracking import MLflowTracker, WandBTracker
 
-    threads = torch.get_num_threads()
-    PartialState(cpu=True)  # the trackers' logger demands one; for a GPU it would set up devices
-    torch.set_num_threads(threads)
     settings, title = draft.manifest.settings, str(draft.manifest.settings["out"])
     if name == "wandb":
         run_id = run_id or os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex

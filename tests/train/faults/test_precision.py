@@ -76,17 +76,17 @@ def test_an_encoder_decoder_is_measured_too(kind, tmp_path):
 
 
 def test_only_one_block_at_a_time_is_held_in_fp32(tiny_neox, monkeypatch):
-    load_causal_lm, held = precision.load_causal_lm, []
+    load_as_stored, held = precision.load_as_stored, []
 
     def watched(*arguments):
-        model = load_causal_lm(*arguments)
+        model = load_as_stored(*arguments)
         for block in (blocks := blocks_of(model)):
             block.mlp.register_forward_hook(
                 lambda *_: held.append([next(b.parameters()).itemsize for b in blocks])
             )
         return model
 
-    monkeypatch.setattr(precision, "load_causal_lm", watched)
+    monkeypatch.setattr(precision, "load_as_stored", watched)
     losses_both_ways(ModelFolder(str(tiny_neox)), ROWS, CPU)
     assert held[-2:] == [[4, 2], [2, 4]]
 

@@ -5,6 +5,7 @@ import signal
 import time
 
 import pytest
+from accelerate import PartialState
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import llmmt
@@ -58,6 +59,7 @@ def test_mlflow_gets_one_run_across_a_resume(job, at_update, monkeypatch, tmp_pa
     monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
     mlflow = pytest.importorskip("mlflow")
     stop_and_resume(job | {"trackers": "mlflow"}, at_update)
+    assert not PartialState._shared_state  # or the caller's own Accelerator would take the CPU
     mlflow.flush_async_logging()
     (run,) = mlflow.search_runs(experiment_names=["llmmt"], output_format="list")
     assert run.data.params["learning_rate"] == "0.01"
