@@ -37,9 +37,8 @@ class Log:
             self._bar = stack.enter_context(bar)
             self._opened = stack.pop_all()
         earlier = TrainingStatus.read(draft.work) if step else None
-        self._status = TrainingStatus(
-            step=step, total=total, saved_step=step, dev_loss=earlier and earlier.dev_loss
-        )
+        dev_loss = earlier.dev_loss if earlier else None
+        self._status = TrainingStatus(step=step, total=total, saved_step=step, dev_loss=dev_loss)
         self._recent: deque[dict[str, float]] = deque(maxlen=_RECENT_UPDATES)
         self._first_update: tuple[int, float] | None = None
         self._write_status()
