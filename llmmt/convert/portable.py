@@ -1,5 +1,6 @@
 """The files beside a causal LM's weights that let other runtimes load it as llmmt does."""
 
+from functools import partial
 from pathlib import Path
 
 from llmmt.convert.tokenizer import save_portable
@@ -44,11 +45,11 @@ def write_companions(
 def usual_prompts(model: ModelFolder, langs: Langs) -> Prompts:
     """What `llmmt translate` gives a model that it has not fine-tuned.
 
-    A chat template that llmmt cannot use must not cost a trained model, so it is then left out.
+    If llmmt cannot use its chat template, the prompt is plain: saving must not fail over that.
     """
     tokenizer, end_tokens = model.tokenizer, declared_end_tokens(model)
-    chat, plain = (untrained_prompts(tokenizer, end_tokens, flag) for flag in (True, False))
+    untrained = partial(untrained_prompts, tokenizer, end_tokens)
     try:
-        return chat.extended(tokenizer, {langs: None}, None)
+        return untrained(chat_template=True).extended(tokenizer, {langs: None}, None)
     except LlmmtError:
-        return plain.extended(tokenizer, {langs: None}, None)
+        return untrained(chat_template=False).extended(tokenizer, {langs: None}, None)

@@ -7,6 +7,7 @@ text, so a fine-tuned model stores it and never depends on the template or on to
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
@@ -88,7 +89,7 @@ class ChatTemplate:
         lead = before_answer[len(asked) :] if before_answer.startswith(asked) else ""
         if asked.rstrip().endswith("<think>"):  # a model whose thinking has no switch
             return asked + (lead if "</think>" in lead else "\n</think>\n\n")
-        # Some let the model choose a channel, as gpt-oss does. The lead names that of answers.
+        # Some leave the model to choose a channel, as gpt-oss does. `lead` opens the final one.
         opens_channel = self.tokenizer.special_tokens_in(lead) and "<think>" not in lead
         return asked + lead if opens_channel else asked
 
@@ -112,7 +113,7 @@ class ChatTemplate:
             messages.append({"role": role, "content": content})
         try:
             return self._run(messages)
-        except (jinja2.TemplateError, TypeError) as error:
+        except Exception as error:  # a template is a program, and may raise anything
             if self.takes_languages and isinstance(error, jinja2.UndefinedError):
                 raise UnknownDirection(
                     f"This model's chat template does not know {langs}. Check --langs."
@@ -124,12 +125,9 @@ class ChatTemplate:
     @cached_property
     def _needs_lists(self) -> bool:
         """Some multimodal models' templates take a message's content only as a list of parts."""
-        import jinja2
-
-        try:
+        with suppress(Exception):
             return _MARK not in self._run([{"role": "user", "content": _MARK}])
-        except (jinja2.TemplateError, TypeError):
-            return True
+        return True
 
     def _run(self, messages: Sequence[Mapping[str, object]]) -> str:
         return _compiled(self.jinja).render(

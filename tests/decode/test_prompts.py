@@ -56,7 +56,7 @@ def test_templates_are_found_wherever_they_are_stored(chat_model, place):
     stored = [{"name": "tools", "template": ""}, {"name": "default", "template": text}]
     config = json.loads(file.read_text()) if file.exists() else {}
     file.write_text(json.dumps(config | {"chat_template": stored if place == "named" else text}))
-    assert prompt(model) == prompt(chat_model("plain"))
+    assert prompt(model) == applied(chat_model("plain"), [ASKED + SOURCE])
 
 
 def test_neither_the_date_nor_open_thinking_reaches_the_translation(chat_model):
