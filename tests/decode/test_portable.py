@@ -68,7 +68,8 @@ def saved(tmp_path_factory, rinna_tokenizer, chat_tokenizer, pairs):
     bases = {"rinna": folder / "pretrained", "chat": chat, "gemma": gemma}
     for kind in {*OTHER_FAMILIES, *MULTIMODAL}:
         rotary = {"rope_parameters": {"rope_type": "default", "rope_theta": 20.0}}
-        options = {"initializer_range": 0.3} | ({} if kind == "gemma3" else rotary)
+        options = {"initializer_range": 0.3, "tie_word_embeddings": False}  # or it only repeats
+        options |= {} if kind == "gemma3" else rotary
         bases[kind] = save_family(folder / kind, chat, kind, **options)
     for name in [*UNQUANTIZED, "qlora-chat"]:
         method, _, base = name.partition("-")
