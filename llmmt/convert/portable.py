@@ -7,7 +7,7 @@ from llmmt.convert.tokenizer import save_portable
 from llmmt.corpus.languages import Langs
 from llmmt.models.end_tokens import declared_end_tokens
 from llmmt.models.folders import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG, ModelFolder
-from llmmt.models.rotary import with_legacy_rotary
+from llmmt.models.legacy_config import with_legacy_keys
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import read_json, write_json
 from llmmt.tokens.prompts import Prompts, untrained_prompts
@@ -34,10 +34,10 @@ def write_companions(
     if prompts:
         prompts.save(folder)
     if (folder / CONFIG).exists():
-        config = with_legacy_rotary(read_json(folder / CONFIG))
+        config = with_legacy_keys(read_json(folder / CONFIG))
         write_json(folder / CONFIG, config | {"use_cache": True})
     elif (folder / ADAPTER_CONFIG).exists():
-        config = with_legacy_rotary(source.config)
+        config = with_legacy_keys(source.config)
         if config != source.config:
             write_json(folder / BASE_CONFIG, config)
 

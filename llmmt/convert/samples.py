@@ -107,7 +107,7 @@ def _adapter_loading(adapter: ModelFolder) -> tuple[str, list[str]]:
     if (adapter.path / BASE_CONFIG).exists():
         classes += ["AutoConfig", "utils"]
         lines += [
-            "# The base's config, with rotary settings that transformers 4 reads too.",
+            "# The base's config, with the keys that transformers 4 needs.",
             f'config = AutoConfig.from_pretrained(utils.cached_file(MODEL, "{BASE_CONFIG}"))',
         ]
         arguments += ", config=config"

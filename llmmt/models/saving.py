@@ -9,7 +9,7 @@ from transformers import GenerationConfig
 from transformers.utils.logging import disable_progress_bar
 
 from llmmt.models.folders import CONFIG
-from llmmt.models.rotary import with_legacy_rotary
+from llmmt.models.legacy_config import with_legacy_keys
 from llmmt.runtime.files import read_json, write_json
 
 
@@ -24,4 +24,4 @@ def save_model(model: Any, trained: Mapping[nn.Parameter, Tensor], folder: Path)
         model.generation_config = GenerationConfig(**tokens)
     disable_progress_bar()
     model.save_pretrained(folder, state_dict=weights)
-    write_json(folder / CONFIG, with_legacy_rotary(read_json(folder / CONFIG)))
+    write_json(folder / CONFIG, with_legacy_keys(read_json(folder / CONFIG)))

@@ -15,7 +15,7 @@ from transformers import AutoConfig, AutoTokenizer
 import llmmt
 from llmmt.corpus.lines import one_line
 from llmmt.corpus.pairs import write_pairs
-from llmmt.models.rotary import with_legacy_rotary
+from llmmt.models.legacy_config import with_legacy_keys
 from llmmt.tokens.tokenizer import load_tokenizer
 from tests.decode import run_cards
 from tests.decode.chat_models import TEMPLATES, save_chat_model
@@ -209,7 +209,7 @@ def test_the_card_names_the_base_model_and_the_real_length(name, base, saved):
 )
 def test_either_form_of_the_rotary_settings_is_enough(kind, rotary):
     original = AutoConfig.for_model(kind, rope_parameters=json.loads(json.dumps(rotary)))
-    both = json.dumps(with_legacy_rotary(json.loads(original.to_json_string())))
+    both = json.dumps(with_legacy_keys(json.loads(original.to_json_string())))
     legacy = {key: value for key, value in json.loads(both).items() if key != "rope_parameters"}
     for config in (json.loads(both), legacy):
         assert AutoConfig.for_model(**config).rope_parameters == original.rope_parameters

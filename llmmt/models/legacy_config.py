@@ -1,7 +1,7 @@
-"""Rotary position settings in the form that transformers 4 reads.
+"""Adds the keys that transformers 4 reads to a config that transformers 5 saved.
 
-transformers 5 saves them as `rope_parameters`. Version 4 ignores that key and uses its defaults,
-with no warning. Both versions read a config that has both forms.
+Version 4 ignores `rope_parameters` and uses its default rotary settings, with no warning. Both
+versions read a config that has both forms.
 """
 
 from typing import Any
@@ -10,10 +10,16 @@ _BY_LAYER_TYPE = ("gemma3_text", "gemma3n_text", "olmo3")
 """The models of transformers 4 whose sliding-window layers have settings of their own."""
 
 
-def with_legacy_rotary(config: dict[str, Any]) -> dict[str, Any]:
-    """The contents of a config.json, with the older keys beside `rope_parameters`."""
+def with_legacy_keys(config: dict[str, Any]) -> dict[str, Any]:
+    """The contents of a config.json, with the older keys beside the newer ones."""
     if isinstance(text := config.get("text_config"), dict):
-        config = config | {"text_config": with_legacy_rotary(text)}
+        config = config | {"text_config": with_legacy_keys(text)}
+    if config.get("model_type") == "qwen3_moe" and "num_local_experts" in config:
+        config = config | {"num_experts": config["num_local_experts"]}
+    return config | _legacy_rotary(config)
+
+
+def _legacy_rotary(config: dict[str, Any]) -> dict[str, Any]:
     kind, rotary = config.get("model_type", ""), dict(config.get("rope_parameters") or {})
     legacy = {}
     if kind in _BY_LAYER_TYPE and rotary:
@@ -21,7 +27,7 @@ def with_legacy_rotary(config: dict[str, Any]) -> dict[str, Any]:
             legacy["rope_local_base_freq"] = rotary["sliding_attention"]["rope_theta"]
         rotary = dict(rotary["full_attention"])
     if "rope_theta" not in rotary:
-        return config
+        return {}
     is_neox = kind.startswith("gpt_neox")
     legacy["rotary_emb_base" if is_neox else "rope_theta"] = rotary.pop("rope_theta")
     if (share := rotary.pop("partial_rotary_factor", None)) is not None:
@@ -31,4 +37,4 @@ def with_legacy_rotary(config: dict[str, Any]) -> dict[str, Any]:
             factors = {name: rotary[name] for name in ("short_factor", "long_factor")}
             rotary = {"type": rotary["rope_type"], **factors}
         legacy["rope_scaling"] = rotary
-    return config | legacy
+    return legacy
