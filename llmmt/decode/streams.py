@@ -14,6 +14,7 @@ from llmmt.runtime.files import replace_file
 from llmmt.runtime.work_folder import SAVED_LINES
 
 _PAUSE_SECONDS = 0.05
+_MOST_LINE_NUMBERS = 20_000  # enough for a test set, while a corpus's manifest stays small
 
 
 def as_they_come(lines: Iterable[str], size: int) -> Iterator[list[str]]:
@@ -56,12 +57,16 @@ class Tally(BaseModel):
     """Lines with text whose translation has none."""
     extra_lines: int = 0
     """Outputs in which the model wrote more after a line break."""
+    extra_line_numbers: list[int] = []
+    """The first of those outputs, counted from 1."""
 
     def add(self, sources: list[str], translations: list[Translation]) -> None:
         for source, translation in zip(sources, translations, strict=True):
             self.lines += 1
             self.reached_limit += translation.reached_limit
             self.extra_lines += translation.extra_lines
+            if translation.extra_lines and self.extra_lines <= _MOST_LINE_NUMBERS:
+                self.extra_line_numbers.append(self.lines)
             self.empty_outputs += bool(source.strip()) and not translation.text
 
 

@@ -15,8 +15,12 @@ class Measured(NamedTuple):
     statistics: Floats
     """A row for each segment. Rows add up, which is what makes resampling cheap."""
     segment_scores: Floats
-    truncated: int | None = None
-    """How many segments were too long for the metric, and were truncated."""
+    truncated_lines: list[int] | None = None
+    """The indices of the segments that were too long for the metric, and were truncated."""
+
+    @property
+    def truncated(self) -> int | None:
+        return None if self.truncated_lines is None else len(self.truncated_lines)
 
 
 class Metric(Protocol):

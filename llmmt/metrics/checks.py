@@ -2,23 +2,15 @@
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from llmmt.corpus.identify import LanguageCheck
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.overlap import comparable
 from llmmt.metrics.base import Lines
-from llmmt.metrics.scores import OutputChecks
+from llmmt.metrics.relatedness import is_unrelated
+from llmmt.metrics.scores import FAULTS, FaultyLines, OutputChecks
 
-_FAULTS = {
-    "empty": "are empty",
-    "copied": "repeat the source",
-    "wrong_language": "are in the wrong language",
-    "looping": "repeat themselves",
-    "cut_off": "stop early",
-}
-_WARNING_SHARE = 0.02
-_USUAL_RATIOS = 0.7, 1.4
 _SHORTEST_LOOP = 20
 _LOOP_SHARE, _LOOP_MARGIN = 0.5, 0.25
 _CUT_OFF_RATIO = 0.6
@@ -26,36 +18,36 @@ _ENDINGS = tuple(".!?…。．！？؟।")
 _CLOSERS = "\"'”’“»«)]）」』 "
 
 
+class Checked(NamedTuple):
+    checks: OutputChecks
+    faults: FaultyLines
+
+
 def check_outputs(
     langs: Langs, sources: Lines | None, references: Sequence[Lines], systems: Sequence[Lines]
-) -> list[OutputChecks]:
+) -> list[Checked]:
     language = LanguageCheck(langs.target)
     known_sources = sources or [""] * len(references[0])
     plain_sources = list(map(comparable, known_sources))
     reference_length = fmean(map(_length, references))
-    checks = []
+    found = []
     for outputs in systems:
-        counts = dict.fromkeys(_FAULTS, 0)
+        faults: FaultyLines = {fault: [] for fault in FAULTS}
         rows = zip(
             known_sources, plain_sources, zip(*references, strict=True), outputs, strict=True
         )
-        for row in rows:
+        for place, row in enumerate(rows):
             if fault := _fault(*row, language):
-                counts[fault] += 1
-        ratio = _length(outputs) / reference_length
-        warnings = _warnings(counts, len(outputs), ratio)
-        known: dict[str, Any] = {**counts, "copied": counts["copied"] if sources else None}
-        checks.append(
-            OutputChecks(lines=len(outputs), length_ratio=ratio, warnings=warnings, **known)
+                faults[fault].append(place)
+        counts: dict[str, Any] = {fault: len(places) for fault, places in faults.items()}
+        checks = OutputChecks(
+            lines=len(outputs),
+            length_ratio=_length(outputs) / reference_length,
+            unrelated=is_unrelated(references[0], outputs),
+            **counts | {"copied": counts["copied"] if sources else None},
         )
-    return checks
-
-
-def with_extra_lines(checks: OutputChecks, count: int) -> OutputChecks:
-    """Add the decoder's count of outputs with a line break, which their text no longer shows."""
-    warning = f"{count:,} of {checks.lines:,} lines went on after a line break"
-    warnings = checks.warnings + [warning] * (count > _WARNING_SHARE * checks.lines)
-    return checks.model_copy(update={"extra_lines": count, "warnings": warnings})
+        found.append(Checked(checks, faults))
+    return found
 
 
 def _fault(
@@ -93,14 +85,3 @@ def _ends(text: str) -> bool:
 
 def _length(lines: Lines) -> int:
     return sum(len("".join(line.split())) for line in lines)
-
-
-def _warnings(counts: dict[str, int], lines: int, ratio: float) -> list[str]:
-    found = [
-        f"{count:,} of {lines:,} lines {_FAULTS[fault]}"
-        for fault, count in counts.items()
-        if count > _WARNING_SHARE * lines
-    ]
-    if not _USUAL_RATIOS[0] <= ratio <= _USUAL_RATIOS[1]:
-        found.append(f"the output is {ratio:.2f} times as long as the reference")
-    return found

@@ -15,7 +15,7 @@ from llmmt.metrics.comet.folder import DEFAULT_COMET
 from llmmt.metrics.comet.metric import Comet, CometScorer
 from llmmt.metrics.lexical import Bleu, BleuTokenizer, Chrf, Ter, bleu_tokenizer, require_spaces
 from llmmt.metrics.ngrams import Floats
-from llmmt.metrics.scores import Score
+from llmmt.metrics.scores import TRUNCATED, FaultyLines, Score
 from llmmt.models.encoders.folder import EncoderPrecision
 from llmmt.runtime.errors import LlmmtError, suggestion
 from llmmt.runtime.settings import Settings, split_commas
@@ -60,6 +60,8 @@ class Comparison:
     """By system, then by metric, in the order given."""
     segments: dict[tuple[str, str], Floats]
     """The score of each segment, by (system, metric)."""
+    faults: dict[str, FaultyLines]
+    """By system."""
 
 
 class Scorer:
@@ -93,7 +95,7 @@ class Scorer:
             require_spaces(langs.target, streams[0])
         metrics: dict[str, Metric] = {x: self._metric(x, langs, len(streams)) for x in names}
         outputs = list(systems.values())
-        checks = dict(zip(systems, check_outputs(langs, sources, streams, outputs), strict=True))
+        checked = dict(zip(systems, check_outputs(langs, sources, streams, outputs), strict=True))
         measured: dict[tuple[str, str], Measured] = {
             (system, name): result
             for name, metric in metrics.items()
@@ -115,7 +117,7 @@ class Scorer:
                 interval=significance.interval(samples[system, name].resampled),
                 truncated=measured[system, name].truncated,
                 signature=self._signature(metric, len(streams), tested=baseline is not None),
-                checks=checks[system],
+                checks=checked[system].checks,
             )
             for system in systems
             for name, metric in metrics.items()
@@ -124,7 +126,11 @@ class Scorer:
             rivals = [(scores[s, name], samples[s, name]) for s in systems if s != baseline]
             self._test_against(str(baseline), samples[str(baseline), name], rivals, metric)
         segments = {key: result.segment_scores for key, result in measured.items()}
-        return Comparison(list(scores.values()), segments)
+        faults = {system: found.faults for system, found in checked.items()}
+        for (system, _), result in measured.items():
+            if result.truncated_lines:
+                faults[system][TRUNCATED] = result.truncated_lines
+        return Comparison(list(scores.values()), segments, faults)
 
     @cached_property
     def _comet(self) -> Comet:

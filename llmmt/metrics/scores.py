@@ -2,11 +2,28 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 Verdict = Literal["better", "worse", "tie"]
 FAULTS = ("empty", "copied", "wrong_language", "looping", "cut_off")
+EXTRA_LINES = "extra_lines"
+"""A further fault, which only the decoder can see."""
+TRUNCATED = "truncated"
+"""Lines too long for COMET's encoder. They are listed with the faults, though they are none."""
 LOWER_IS_BETTER = ("ter",)
+_FAULT_WORDING = {
+    "empty": "are empty",
+    "copied": "repeat the source",
+    "wrong_language": "are in the wrong language",
+    "looping": "repeat themselves",
+    "cut_off": "stop early",
+    EXTRA_LINES: "went on after a line break",
+}
+_WARNING_SHARE = 0.02
+_USUAL_RATIOS = 0.7, 1.4
+
+FaultyLines = dict[str, list[int]]
+"""For each fault, the indices of the lines that have it."""
 
 
 def merit(metric: str, value: float) -> float:
@@ -28,8 +45,30 @@ class OutputChecks(BaseModel):
     """Outputs that went on after a line break. Known only for those that `evaluate` made."""
     length_ratio: float
     """The output's length over the references' mean length, in characters without white space."""
-    warnings: list[str]
-    """The findings that are too large to be noise, in words."""
+    unrelated: bool = False
+    """Whether the outputs resemble their own references hardly more than those of other lines."""
+
+    @property
+    def findings(self) -> dict[str, str]:
+        """The warnings, by the name of the field that each is about."""
+        found = {}
+        if self.unrelated:
+            found["unrelated"] = (
+                "the output is unrelated to its references (noise, another test set, or lines "
+                "out of order)"
+            )
+        for fault, wording in _FAULT_WORDING.items():
+            if (count := getattr(self, fault) or 0) > _WARNING_SHARE * self.lines:
+                found[fault] = f"{count:,} of {self.lines:,} lines {wording}"
+        if not _USUAL_RATIOS[0] <= (ratio := self.length_ratio) <= _USUAL_RATIOS[1]:
+            found["length_ratio"] = f"the output is {ratio:.2f} times as long as the reference"
+        return found
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def warnings(self) -> list[str]:
+        """The findings that are too large to be noise, in words."""
+        return list(self.findings.values())
 
 
 class Score(BaseModel):

@@ -32,6 +32,9 @@ def markdown(evaluation: Evaluation) -> str:
         summaries = [f"{name}: {summary}" for name, summary in table.summaries.items()]
         parts += [f"## {wording.title(table)}", _pipe_table(_grid(table, _plain, "**{}**"))]
         parts.append(_bullets(summaries))
+        if rows := wording.curve_rows(evaluation, table):
+            parts += [f"### {wording.title(table)} {wording.CURVE_TITLE}"]
+            parts.append(_pipe_table(_escaped(rows)))
     parts += ["## Output checks", _pipe_table(_escaped(wording.check_rows(evaluation)))]
     for heading, lines in wording.remarks(evaluation).items():
         parts += [f"## {heading}", _bullets(lines)]
@@ -45,20 +48,33 @@ def latex(evaluation: Evaluation) -> str:
     comments = [r"Needs \usepackage{adjustbox,amssymb,booktabs}."]
     comments += [f"{k}: {x}" for k, lines in wording.remarks(evaluation).items() for x in lines]
     parts = ["\n".join(f"% {line}" for comment in comments for line in comment.splitlines())]
-    parts += [_latex_table(table, wording.legend(evaluation)) for table in evaluation.tables()]
+    legend = wording.legend(evaluation)
+    for table in evaluation.tables():
+        parts.append(_latex_scores(table, legend))
+        if rows := wording.curve_rows(evaluation, table):
+            caption = [f"{wording.title(table)} {wording.CURVE_TITLE}.", *legend]
+            parts.append(_latex_table([list(map(_tex, row)) for row in rows], caption))
     return "\n\n".join(parts) + "\n"
 
 
-def _latex_table(table: Table, legend: Sequence[str]) -> str:
+def _latex_scores(table: Table, legend: Sequence[str]) -> str:
     header, *body = _grid(table, _tex, r"\textbf{{{}}}")
     if table.summaries:
-        header.append("wins (Holm)")
+        is_one_set = len(table.columns) == 1
+        header.append("against the baseline" if is_one_set else "wins (Holm)")
         for row, system in zip(body, table.systems, strict=True):
-            x = table.summaries.get(system)
-            row.append(f"{x.wins} ({x.holm_wins}) of {x.sets}" if x and x.sets else "")
+            if (x := table.summaries.get(system)) and x.sets:
+                row.append(str(x) if is_one_set else f"{x.wins} ({x.holm_wins}) of {x.sets}")
+            else:
+                row.append("")
     caption = [f"{wording.title(table)}.", "The best score is bold.", *legend]
     if len(table.results) < len(table.systems) * len(table.columns):
         caption.append("A dash marks a missing set or output.")
+    return _latex_table([header, *body], caption)
+
+
+def _latex_table(rows: Sequence[Sequence[str]], caption: Sequence[str]) -> str:
+    header, *body = rows
     lines = [
         r"\begin{table*}",
         r"\centering",

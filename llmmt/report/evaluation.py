@@ -1,12 +1,13 @@
 """The outcome of an evaluation. Every form of the report is drawn from these records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel, computed_field
 
-from llmmt.metrics.scores import Score, Verdict, merit
+from llmmt.metrics.scores import FaultyLines, Score, Verdict, merit
 from llmmt.report.history import History
 
 
@@ -81,11 +82,21 @@ class Summary(BaseModel):
     def clauses(self) -> list[str]:
         if not self.sets:
             return ["not tested"]
-        wins = f"wins on {self.wins} of {self.sets} set{'s' * (self.sets > 1)}"
+        clauses = self._tally() if self.sets > 1 else self._verdict()
+        return [*clauses, f"not tested on {self.untested} more"] if self.untested else clauses
+
+    def _tally(self) -> list[str]:
+        wins = f"wins on {self.wins} of {self.sets} sets"
         clauses = [f"{wins} ({self.holm_wins} after Holm)" if self.wins else wins]
         if self.losses:
             clauses.append(f"loses on {self.losses} ({self.holm_losses} after Holm)")
-        return [*clauses, f"not tested on {self.untested} more"] if self.untested else clauses
+        return clauses
+
+    def _verdict(self) -> list[str]:
+        verdict = "better" if self.wins else "worse" if self.losses else "no significant difference"
+        clauses = [f"{verdict} on 1 set" if self.untested else verdict]
+        holds = self.wins + self.losses == self.holm_wins + self.holm_losses
+        return clauses if holds else [*clauses, "but not after Holm"]
 
     def __str__(self) -> str:
         return ", ".join(self.clauses)
@@ -104,14 +115,42 @@ class Sentences:
 
     test_set: str
     langs: str
+    line_numbers: list[int]
+    """Each line's number in the whole set, counted from 1."""
     sources: list[str]
     references: list[str]
-    more_references: list[list[str]] = field(default_factory=list, kw_only=True)
+    more_references: list[list[str]]
     """The second and later references, if the set has several."""
     outputs: dict[str, list[str]] = field(default_factory=dict)
     """By run."""
     scores: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     """By run, then by metric."""
+    faults: dict[str, FaultyLines] = field(default_factory=dict)
+    """By run."""
+
+    def only(self, places: Sequence[int]) -> "Sentences":
+        """The lines at these indices, not yet scored."""
+
+        def chosen(lines: list[str]) -> list[str]:
+            return [lines[place] for place in places]
+
+        return Sentences(
+            self.test_set,
+            self.langs,
+            [self.line_numbers[place] for place in places],
+            chosen(self.sources),
+            chosen(self.references),
+            list(map(chosen, self.more_references)),
+            {run: chosen(lines) for run, lines in self.outputs.items()},
+        )
+
+
+class CurvePoint(NamedTuple):
+    """A system on a curve of quality against pretraining tokens."""
+
+    curve: str
+    system: str
+    tokens: int
 
 
 @dataclass(frozen=True)
@@ -147,6 +186,8 @@ class Evaluation(BaseModel):
     missing: list[Gap]
     notes: list[str]
     """What may mislead a reader of the scores."""
+    curves: dict[str, dict[str, int]] = {}
+    """For each curve of quality against pretraining, its systems and their pretraining tokens."""
     history: History
     samples: list[Sample]
 
@@ -162,6 +203,15 @@ class Evaluation(BaseModel):
     @property
     def has_runs(self) -> bool:
         return any(len(result.runs) > 1 for result in self.results)
+
+    @property
+    def curve_points(self) -> list[CurvePoint]:
+        """By curve, then by tokens."""
+        return [
+            CurvePoint(curve, system, tokens)
+            for curve, points in self.curves.items()
+            for system, tokens in sorted(points.items(), key=lambda point: point[1])
+        ]
 
     def tables(self) -> Iterator[Table]:
         for langs in self.directions:

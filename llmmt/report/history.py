@@ -11,6 +11,10 @@ class Training(BaseModel):
     kept: list[int]
     """The updates whose weights became the model."""
 
+    @property
+    def updates(self) -> float:
+        return self.curve[-1]["step"]
+
 
 class Histogram(BaseModel):
     edges: list[float]

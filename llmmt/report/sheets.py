@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 
 from llmmt.report.evaluation import Evaluation, Sentences
+from llmmt.report.wording import LINE_LABELS
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 _TESTS = ("difference", "p_value", "holm_p_value", "verdict", "holm_verdict")
@@ -13,24 +14,29 @@ _TESTS = ("difference", "p_value", "holm_p_value", "verdict", "holm_verdict")
 def results_csv(evaluation: Evaluation) -> str:
     """A row for each result, then one for each thing that is missing."""
     header = ["system", "test_set", "langs", "metric", "score", "low", "high", "runs", "spread"]
-    header += ["baseline", *_TESTS, "signature", "missing"]
+    header += ["baseline", *_TESTS, "signature", "missing", "curve", "pretraining_tokens"]
     rows: list[Sequence[object]] = [header]
+    points = evaluation.curve_points
     for x in evaluation.results:
         scores = [x.score, *x.interval, len(x.distinct_runs), x.spread]
         tests = [evaluation.baseline if x.verdict else None, *(getattr(x, key) for key in _TESTS)]
-        rows.append([x.system, x.test_set, x.langs, x.metric, *scores, *tests, x.signature, None])
-    blank = [None] * (len(header) - 4)
-    rows += [[x.system, x.test_set, x.langs, *blank, x.reason] for x in evaluation.missing]
+        row = [x.system, x.test_set, x.langs, x.metric, *scores, *tests, x.signature, None]
+        on_curves = [point for point in points if point.system == x.system]
+        curves = "; ".join(point.curve for point in on_curves)
+        tokens = "; ".join(dict.fromkeys(str(point.tokens) for point in on_curves))
+        rows.append([*row, curves, tokens])
+    blank = [None] * (header.index("missing") - 3)
+    rows += [[x.system, x.test_set, x.langs, *blank, x.reason, "", ""] for x in evaluation.missing]
     return _csv(rows)
 
 
 def sentences_csv(evaluation: Evaluation, texts: Sequence[Sentences]) -> str:
-    """A row for each sentence, with every run's translation and its scores side by side."""
+    """A row for each sentence, with every run's translation, scores and fault side by side."""
     runs = list(dict.fromkeys(run for text in texts for run in text.outputs))
     metrics, more = evaluation.metrics, max((len(x.more_references) for x in texts), default=0)
 
     def rows() -> Iterator[Sequence[object]]:
-        titles = [f"{run} {what}" for run in runs for what in ["output", *metrics]]
+        titles = [f"{run} {what}" for run in runs for what in ["output", *metrics, "fault"]]
         references = ["reference", *(f"reference {n + 2}" for n in range(more))]
         yield ["test_set", "langs", "line", "source", *references, *titles]
         for text in texts:
@@ -39,12 +45,21 @@ def sentences_csv(evaluation: Evaluation, texts: Sequence[Sentences]) -> str:
             for run in runs:
                 if run in text.outputs:
                     columns += [text.outputs[run], *(text.scores[run][x] for x in metrics)]
+                    columns.append(_fault_names(text, run))
                 else:
-                    columns += [[None] * len(text.sources)] * (1 + len(metrics))
-            for line, cells in enumerate(zip(*columns, strict=True), 1):
-                yield [text.test_set, text.langs, line, *cells]
+                    columns += [[None] * len(text.sources)] * (2 + len(metrics))
+            for cells in zip(text.line_numbers, *columns, strict=True):
+                yield [text.test_set, text.langs, *cells]
 
     return _csv(rows())
+
+
+def _fault_names(text: Sentences, run: str) -> list[str]:
+    names: list[list[str]] = [[] for _ in text.sources]
+    for fault, places in text.faults[run].items():
+        for place in places:
+            names[place].append(LINE_LABELS[fault])
+    return list(map("; ".join, names))
 
 
 def _csv(rows: Iterable[Sequence[object]]) -> str:

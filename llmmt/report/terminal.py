@@ -20,6 +20,7 @@ class PrintableEvaluation(Evaluation):
 
 def terminal_report(evaluation: Evaluation) -> str:
     parts = [part for table in evaluation.tables() for part in _table(table)]
+    parts += [part for table in evaluation.tables() for part in _curves(evaluation, table)]
     parts.append("\n".join(wording.legend(evaluation)))
     parts += _blocks(wording.check_rows(evaluation))
     for heading, lines in wording.remarks(evaluation).items():
@@ -38,6 +39,11 @@ def _table(table: Table) -> Iterator[str]:
         yield from _blocks(_many_sets(table))
         widest = max(map(width, table.summaries), default=0)
         yield "\n".join(f"  {x}{padding(x, widest)}  {y}" for x, y in table.summaries.items())
+
+
+def _curves(evaluation: Evaluation, table: Table) -> Iterator[str]:
+    if rows := wording.curve_rows(evaluation, table, _cell):
+        yield f"{wording.title(table)} {wording.CURVE_TITLE}:\n" + "\n\n".join(_blocks(rows))
 
 
 def _grouped_summaries(table: Table) -> str:

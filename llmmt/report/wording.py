@@ -1,13 +1,25 @@
 """What every form of the report says alike."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from llmmt.metrics.scores import FAULTS, LOWER_IS_BETTER, Score
+from llmmt.metrics.scores import (
+    EXTRA_LINES,
+    FAULTS,
+    LOWER_IS_BETTER,
+    TRUNCATED,
+    OutputChecks,
+    Score,
+)
 from llmmt.report.evaluation import Evaluation, Result, Table
 from llmmt.report.scores import METRIC_TITLES
 
 ABSENT = "-"
 FIGURE_TITLES = ["95% interval", "difference", "p", "Holm p"]
+FAULT_TITLES = {fault: fault.replace("_", " ") for fault in (*FAULTS, EXTRA_LINES)}
+LINE_LABELS = FAULT_TITLES | {TRUNCATED: "too long for COMET"}
+CHECK_TITLES = ["system", "direction", "lines", *FAULT_TITLES.values(), "length ratio"]
+CURVE_TITLE = "by pretraining tokens"
 _MARKS = {
     ("better", True): "▲",
     ("better", False): "△",
@@ -17,8 +29,15 @@ _MARKS = {
 
 
 def title(table: Table) -> str:
-    hint = " (lower is better)" if table.metric in LOWER_IS_BETTER else ""
-    return f"{table.langs} {METRIC_TITLES[table.metric]}{hint}"
+    return f"{table.langs} {_metric_title(table.metric)}"
+
+
+def axis_title(table: Table, test_set: str) -> str:
+    return f"{_metric_title(table.metric)} on {test_set} {table.langs}"
+
+
+def _metric_title(metric: str) -> str:
+    return METRIC_TITLES[metric] + (" (lower is better)" if metric in LOWER_IS_BETTER else "")
 
 
 def mark(result: Result) -> str:
@@ -27,6 +46,10 @@ def mark(result: Result) -> str:
 
 def number(result: Result) -> str:
     return f"{result.score:.2f}" + ("" if result.spread is None else f" ±{result.spread:.2f}")
+
+
+def marked_number(result: Result | None) -> str:
+    return f"{number(result)} {mark(result)}".strip() if result else ABSENT
 
 
 def p_text(p_value: float | None) -> str:
@@ -40,14 +63,18 @@ def figures(result: Result) -> list[str]:
     return [interval, difference, p_text(result.p_value), p_text(result.holm_p_value)]
 
 
+def tooltip(result: Result) -> str:
+    named = zip(FIGURE_TITLES, figures(result), strict=True)
+    return "\n".join([f"{result.system} {number(result)}", *(f"{k} {x}" for k, x in named if x)])
+
+
 def figure_rows(table: Table) -> list[list[str]]:
     """A header, then a row for each result."""
     rows = [["set", "system", "score", *FIGURE_TITLES]]
     for column in table.columns:
         for system in table.systems:
             if result := table.results.get((system, column.test_set)):
-                score = f"{number(result)} {mark(result)}".strip()
-                rows.append([column.test_set, system, score, *figures(result)])
+                rows.append([column.test_set, system, marked_number(result), *figures(result)])
     return rows
 
 
@@ -80,36 +107,72 @@ def signatures(evaluation: Evaluation) -> list[str]:
     ]
 
 
+def curve_rows(
+    evaluation: Evaluation, table: Table, cell: Callable[[Result | None], str] = marked_number
+) -> list[list[str]]:
+    """A header, then a row for each point of a quality curve. Empty if the table has none."""
+    names = [column.test_set for column in table.columns]
+    rows = []
+    for curve, system, tokens in evaluation.curve_points:
+        results = [table.results.get((system, name)) for name in names]
+        if any(results):
+            rows.append([system, curve, f"{tokens:,}", *map(cell, results)])
+    return [["system", "curve", "pretraining tokens", *names], *rows] if rows else []
+
+
+class CheckRow(NamedTuple):
+    """The output checks of a system or a run, summed over the sets of a direction."""
+
+    name: str
+    langs: str
+    lines: int
+    counts: dict[str, int | None]
+    """By fault. Extra lines are None for outputs made elsewhere."""
+    length_ratio: float
+
+
+def summed_checks(evaluation: Evaluation, by_run: bool = False) -> Iterator[CheckRow]:
+    groups: dict[tuple[str, str], list[OutputChecks]] = {}
+    directions, systems = evaluation.directions, evaluation.systems
+    runs = list(_runs(evaluation, evaluation.metrics[0]))
+    runs.sort(key=lambda x: (directions.index(x[0].langs), systems.index(x[0].system)))
+    for result, run in runs:
+        name = run.system if by_run else result.system
+        groups.setdefault((name, result.langs), []).append(run.checks)
+    for (name, langs), checks in groups.items():
+        lines = sum(x.lines for x in checks)
+        found = {fault: [getattr(x, fault) for x in checks] for fault in FAULT_TITLES}
+        counts = {fault: None if None in each else sum(each) for fault, each in found.items()}
+        ratio = sum(x.length_ratio * x.lines for x in checks) / lines
+        yield CheckRow(name, langs, lines, counts, ratio)
+
+
 def check_rows(evaluation: Evaluation) -> list[list[str]]:
     """A header, then each system's faults in each direction, summed over its sets and runs."""
-    faults = [fault.replace("_", " ") for fault in FAULTS]
-    rows = [["system", "direction", "lines", *faults, "extra lines", "length ratio"]]
-    for langs in evaluation.directions:
-        for system in evaluation.systems:
-            checks = [
-                run.checks
-                for result, run in _runs(evaluation, evaluation.metrics[0])
-                if (result.system, result.langs) == (system, langs)
-            ]
-            if lines := sum(x.lines for x in checks):
-                counts = [sum(getattr(x, fault) for x in checks) for fault in FAULTS]
-                ratio = sum(x.length_ratio * x.lines for x in checks) / lines
-                extra = [x.extra_lines for x in checks]  # unknown for outputs made elsewhere
-                cells = [f"{n:,}" for n in [lines, *counts]]
-                cells.append(ABSENT if None in extra else f"{sum(filter(None, extra)):,}")
-                rows.append([system, langs, *cells, f"{ratio:.2f}"])
+    rows = [CHECK_TITLES]
+    for x in summed_checks(evaluation):
+        counts = [ABSENT if n is None else f"{n:,}" for n in [x.lines, *x.counts.values()]]
+        rows.append([x.name, x.langs, *counts, f"{x.length_ratio:.2f}"])
     return rows
 
 
+def warned_runs(evaluation: Evaluation) -> list[tuple[Result, Score]]:
+    """Each run whose outputs for a set have a warning."""
+    return [x for x in _runs(evaluation, evaluation.metrics[0]) if x[1].checks.warnings]
+
+
+def general_warnings(evaluation: Evaluation) -> list[str]:
+    """The warnings that are not about one run's outputs."""
+    truncated = sum(run.truncated or 0 for _, run in _runs(evaluation, "comet"))
+    warning = f"COMET read only the start of {truncated:,} segments, over all systems"
+    return [*evaluation.notes, warning] if truncated else evaluation.notes
+
+
 def warnings(evaluation: Evaluation) -> list[str]:
-    found = [
+    return general_warnings(evaluation) + [
         f"{run.system} on {result.test_set} {result.langs}: {'; '.join(run.checks.warnings)}"
-        for result, run in _runs(evaluation, evaluation.metrics[0])
-        if run.checks.warnings
+        for result, run in warned_runs(evaluation)
     ]
-    if truncated := sum(run.truncated or 0 for _, run in _runs(evaluation, "comet")):
-        found.append(f"COMET read only the start of {truncated:,} segments, over all systems")
-    return evaluation.notes + found
 
 
 def remarks(evaluation: Evaluation) -> dict[str, list[str]]:

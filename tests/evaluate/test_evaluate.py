@@ -39,7 +39,7 @@ def test_scores_are_sacrebleus_and_a_loss_is_no_win(world):
         assert x.score == pytest.approx(chrf(world, x.system, x.test_set, x.langs))
     assert [str(x) for x in found.summary] == [
         "wins on 2 of 3 sets (2 after Holm), loses on 1 (1 after Holm)",
-        "wins on 1 of 1 set (1 after Holm)",
+        "better",
     ]
     assert str(found.summary[0]) in str(found)
     assert world.references["news", "ja-en"][0] in found.sample_text(1)
@@ -97,7 +97,7 @@ def test_whatever_is_missing_is_named_in_every_form(world):
     }
     assert result(found, "new", "talks") is None
     assert result(found, "new", "chat").verdict is None
-    assert "of 1 set, not tested on 4 more" in str(found)
+    assert "on 1 set, not tested on 4 more" in str(found)
     for text in [str(found), *(x.read_text("utf-8") for x in world.out.glob("report.*"))]:
         assert all(x in text for x in ("jipsti.jst.go.jp", "lost.tsv", "talks.en-ja.txt"))
 

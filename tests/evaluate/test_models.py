@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 
@@ -14,7 +15,7 @@ from llmmt.metrics.comet.unbabel import comet_python
 from llmmt.stages.translate import stage
 from llmmt.stages.translate.stage import TranslateSettings
 from llmmt.tokens.prompts import Prompts
-from tests.evaluate.world import World
+from tests.evaluate.world import World, write_lines
 from tests.filter.conftest import lealla  # noqa: F401
 from tests.helpers import save_tiny_model
 from tests.metrics.test_comet import models  # noqa: F401
@@ -165,6 +166,19 @@ def test_all_systems_share_one_rule_for_line_breaks(world, both_ways, one_way, t
         assert [checks[name].extra_lines for name in systems] == [1, 1, None]
         assert checks["base"].warnings.count("1 of 4 lines went on after a line break") == 1
     assert [settings_of(world, x)["line_break"] for x in ("base", "older")] == [None, "cut"]
+
+
+def test_extra_lines_are_named_and_not_counted_once_left_out(world, both_ways, chatty):
+    def first_rows():
+        found = world.evaluate({"base": both_ways}, langs="en-ja")
+        with (world.out / "sentences.csv").open(encoding="utf-8-sig", newline="") as file:
+            return found.results[0].runs[0].checks.extra_lines, list(csv.DictReader(file))[:2]
+
+    count, rows = first_rows()
+    assert (count, [row["base fault"] for row in rows]) == (1, ["copied; extra lines", "copied"])
+    world.suite["news"]["seen_in"] = write_lines(world.folder / "seen.txt", [rows[0]["source"]])
+    count, rows = first_rows()
+    assert (count, [row["base fault"] for row in rows]) == (0, ["copied", "copied"])
 
 
 def test_a_prompt_can_be_given_to_one_system(world, both_ways, chatty):

@@ -1,7 +1,11 @@
+import random
+
 import pytest
+import sacrebleu
 
 from llmmt.corpus.languages import Langs
 from llmmt.metrics.checks import check_outputs
+from llmmt.metrics.relatedness import is_unrelated
 from tests.helpers import needs_data
 from tests.metrics import wmt22
 
@@ -11,7 +15,8 @@ FAULTS = ("empty", "copied", "wrong_language", "looping", "cut_off")
 
 
 def faults(source, reference, output):
-    (checks,) = check_outputs(Langs("ja", "en"), [source], [[reference]], [[output]])
+    ((checks, lines),) = check_outputs(Langs("ja", "en"), [source], [[reference]], [[output]])
+    assert lines == {name: [0] * getattr(checks, name) for name in FAULTS}
     return [name for name in FAULTS if getattr(checks, name)]
 
 
@@ -39,15 +44,41 @@ def test_what_the_reference_does_too_is_no_fault(text):
 @needs_data
 def test_only_the_failed_submission_is_flagged():
     sources, references, systems = wmt22.texts("ja-en")
-    checks = check_outputs(Langs("ja", "en"), sources, [references], list(systems.values()))
-    assert [name for name, x in zip(systems, checks, strict=True) if x.warnings] == ["AIST"]
+    found = check_outputs(Langs("ja", "en"), sources, [references], list(systems.values()))
+    warned = {name: x for name, (x, _) in zip(systems, found, strict=True) if x.warnings}
+    assert list(warned) == ["AIST"]
+    assert "unrelated to its references" in warned["AIST"].warnings[0]
+
+
+@needs_data
+@pytest.mark.parametrize(("direction", "space"), [("ja-en", " "), ("en-ja", "")])
+def test_misaligned_output_is_unrelated_and_a_weak_one_is_not(direction, space):
+    _, references, systems = wmt22.texts(direction)
+    assert not any(is_unrelated(references, x) for name, x in systems.items() if name != "AIST")
+    good, rng = systems["NT5"], random.Random(0)
+    for lines in [[*good[1:], ""], ["", *good[:-1]], rng.sample(good, len(good))]:
+        assert is_unrelated(references, lines)
+    split = [line.split() if space else list(line) for line in systems["KYB"]]
+    weak = [
+        space.join(x if rng.random() < 0.2 else rng.choice(rng.choice(split)) for x in line)
+        for line in split
+    ]
+    assert sacrebleu.corpus_bleu(weak, [references], tokenize="13a" if space else "char").score < 2
+    for size in (1, 2, 5, 20, 100, len(weak)):
+        assert not is_unrelated(references[:size], weak[:size])
+
+
+def test_references_that_resemble_each_other_raise_no_alarm():
+    references = [f"Press button {n} to go on." for n in range(200)]
+    assert not is_unrelated(references, [f"Push key {n} to continue." for n in range(200)])
+    assert not is_unrelated(references, [""] * 200)
 
 
 def test_a_fault_that_any_reference_shares_is_not_counted():
     sources, outputs = ["Café Mozart", SOURCE], ["Café Mozart", "The teacher bought a book"]
     first, second = ["The Mozart Café", REFERENCE], ["Café Mozart", "The teacher bought a book."]
-    (one,), (two,) = (
-        check_outputs(Langs("de", "en"), sources, references, [outputs])
+    one, two = (
+        check_outputs(Langs("de", "en"), sources, references, [outputs])[0].checks
         for references in ([first], [first, second])
     )
     assert (one.copied, one.cut_off, two.copied, two.cut_off) == (1, 1, 0, 0)

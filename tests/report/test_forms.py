@@ -1,18 +1,15 @@
-import csv
+import json
 import shutil
 import subprocess
 
 import pytest
 from markdown_it import MarkdownIt
 
+from llmmt.metrics.scorer import Scorer
 from llmmt.report.documents import latex
-from tests.evaluate.world import World
-from tests.report.conftest import FORMULA, MARKUP, ODD_NAME
-
-
-def read_csv(path):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
+from llmmt.report.evaluation import Summary
+from tests.evaluate.world import World, write_lines
+from tests.report.conftest import BROKEN, FORMULA, MARKUP, ODD_NAME, read_csv
 
 
 def tables_of(evaluation):
@@ -56,6 +53,45 @@ def test_csv_keeps_text_as_text_and_numbers_as_numbers(paper_sized):
     assert min(differences) < 0
 
 
+def test_the_sheet_of_sentences_names_each_fault(faulty):
+    rows, column = read_csv(faulty.out / "sentences.csv"), f"{BROKEN} fault"
+    found = {int(row["line"]): row[column] for row in rows if row[column]}
+    assert found == {5: "cut off", 9: "cut off", 12: "empty", 40: "cut off"}
+
+
+def test_a_score_cache_of_format_1_keeps_its_scores_and_gains_the_checks(tmp_path, monkeypatch):
+    world = World(tmp_path, {"news": "en-ja"})
+    lines = [*world.references["news", "en-ja"][1:], ""]
+    systems = {"base": write_lines(tmp_path / "shifted.txt", lines)}
+    first, sheet = world.evaluate(systems), read_csv(world.out / "sentences.csv")
+    (file,) = (world.out / "scores").iterdir()
+    cached = json.loads(file.read_bytes())
+    checks = cached["scores"][0]["checks"]
+    del cached["faults"], checks["unrelated"], checks["extra_lines"]
+    checks["warnings"] = []
+    file.write_text(json.dumps(cached))
+    monkeypatch.delattr(Scorer, "compare")
+    assert world.evaluate(systems) == first
+    assert read_csv(world.out / "sentences.csv") == sheet
+    assert (first.results[0].runs[0].checks.unrelated, sheet[-1]["base fault"]) == (True, "empty")
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [
+        ({}, "no significant difference"),
+        ({"wins": 1, "holm_wins": 1}, "better"),
+        ({"losses": 1}, "worse, but not after Holm"),
+        ({"wins": 1, "holm_wins": 1, "untested": 2}, "better on 1 set, not tested on 2 more"),
+    ],
+)
+def test_one_set_gets_a_verdict_in_words(counts, expected):
+    none = dict.fromkeys(["untested", "wins", "losses", "holm_wins", "holm_losses"], 0)
+    assert (
+        str(Summary(system="a", langs="en-ja", metric="bleu", sets=1, **none | counts)) == expected
+    )
+
+
 def test_markdown_renders_names_as_written(paper_sized):
     text = (paper_sized.out / "report.md").read_text("utf-8")
     html = MarkdownIt().enable("table").render(text)
@@ -65,8 +101,9 @@ def test_markdown_renders_names_as_written(paper_sized):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_latex_compiles(paper_sized, tmp_path):
+def test_latex_compiles(paper_sized, faulty, tmp_path):
     tables = latex(paper_sized).replace("日本語モデル", "ja")  # which takes a CJK engine
+    tables += latex(faulty)
     preamble = r"\documentclass{article}\usepackage{adjustbox,amssymb,booktabs}\begin{document}"
     (tmp_path / "paper.tex").write_text(f"{preamble}\n{tables}\\end{{document}}", "utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]

@@ -1,62 +1,18 @@
 import shutil
 import subprocess
 
+import pypdfium2
 import pytest
 import sacrebleu
-from playwright.sync_api import sync_playwright
 
-from tests.report.conftest import FORMULA, MARKUP
-
-CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed")
-
-CLASHES = """() => [...document.querySelectorAll("svg")].filter((x) => x.checkVisibility())
-  .flatMap((svg) => {
-    const frame = svg.closest("figure").getBoundingClientRect();
-    const boxes = [...svg.querySelectorAll("text, .interval")]
-      .map((x) => [x.outerHTML, x.getBoundingClientRect()]).filter(([, box]) => box.width);
-    const meet = (a, b) => a.left < b.right - 1 && b.left < a.right - 1
-      && a.top < b.bottom - 1 && b.top < a.bottom - 1;
-    return boxes.filter(([, a], n) => a.left < frame.left || a.right > frame.right
-      || boxes.slice(n + 1).some(([, b]) => meet(a, b))).map(([html]) => html);
-  })"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+from llmmt.report.wording import p_text
+from tests.report.conftest import FORMULA, MARKUP, cards, choose, opened
 
 
 @pytest.fixture
 def page(browser, paper_sized):
-    """The report, which must raise no error and ask for no other file."""
-    page, events, address = browser.new_page(), [], (paper_sized.out / "report.html").as_uri()
-    page.on("pageerror", lambda error: events.append(error))
-    page.on("console", lambda message: events.append(message.text))
-    page.on("request", lambda request: events.append(request.url))
-    page.goto(address)
-    yield page
-    page.close()
-    assert events == [address]
-
-
-def choose(page, **choices):
-    for name, choice in choices.items():
-        page.select_option(f"#{name}", choice)
-
-
-def cards(page):
-    script = "rows => rows.map((x) => [...x.querySelectorAll('td')].map((td) => td.textContent))"
-    return page.eval_on_selector_all("#rows article", script)
-
-
-@pytest.mark.parametrize("width", [1280, 420])
-def test_nothing_overlaps_or_spills(page, width):
-    page.set_viewport_size({"width": width, "height": 900})
-    assert page.locator("svg:visible").count() == 18 + 2 + 1
-    assert page.evaluate(CLASHES) == []
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    with opened(browser, paper_sized) as page:
+        yield page
 
 
 def test_markup_and_formulas_stay_text(page):
@@ -111,12 +67,18 @@ def test_the_metric_switch_changes_tables_and_sentences(page, paper_sized):
     assert "by BLEU" in page.text_content("#tally")
 
 
-def test_curves_are_drawn_against_updates_or_tokens(page):
-    def last_tick():
-        return page.locator("#training svg:visible").first.locator(".middle").last.text_content()
-
-    assert last_tick() == "1.5k"
-    choose(page, along="tokens")
-    assert last_tick() == "10k"
-    assert page.locator("#training svg:visible .rule").count() == 2 * 2
-    assert page.evaluate(CLASHES) == []
+def test_print_keeps_every_column_the_p_values_and_the_search(page, paper_sized):
+    page.fill("#find", "guitar")
+    document = pypdfium2.PdfDocument(page.pdf(format="A4"))
+    text = " ".join(" ".join(x.get_textpage().get_text_bounded() for x in document).split())
+    tested = [x for x in paper_sized.results if x.metric == "chrf" and x.verdict]
+    assert len(tested) > 100
+    assert all(
+        f"{x.difference:+.2f} {p_text(x.p_value)} {p_text(x.holm_p_value)}" in text for x in tested
+    )
+    assert "with “guitar”" in text
+    assert "Save SVG" not in text
+    assert page.locator("#en-ja details[open]").count() == 0
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 718, "height": 1000})  # A4, less a margin of 1 cm
+    assert page.evaluate("document.documentElement.scrollWidth") <= 718

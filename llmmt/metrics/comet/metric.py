@@ -76,7 +76,7 @@ class Comet:
             columns = np.array([known[segment] for segment in table]).T
             scores, truncated = (np.bincount(lines, x) / np.bincount(lines) for x in columns)
             rows = np.column_stack([scores, np.ones(len(scores))])
-            measured.append(Measured(rows, 100 * scores, int(np.count_nonzero(truncated))))
+            measured.append(Measured(rows, 100 * scores, np.flatnonzero(truncated).tolist()))
         return measured
 
     def score(self, sums: Floats) -> Floats:

@@ -54,6 +54,8 @@ def _add(history: History, name: str, manifest: Manifest) -> None:
     if curve := details.get("curve"):
         kept = results.get("kept_update", [])
         kept = kept if isinstance(kept, list) else [kept]
+        before = {x: results[f"{x}_before"] for x in curve[0] if f"{x}_before" in results}
+        curve = [{"step": 0, "tokens": 0, **before}, *curve] if before else curve
         history.training.append(Training(name=name, stage=manifest.stage, curve=curve, kept=kept))
     if manifest.stage == "filter":
         history.filters.append(_filtering(name, manifest))

@@ -10,8 +10,9 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from llmmt.corpus.languages import Langs
+from llmmt.metrics.checks import check_outputs
 from llmmt.metrics.scorer import Scorer, ScoreSettings
-from llmmt.metrics.scores import Score
+from llmmt.metrics.scores import FaultyLines, Score
 from llmmt.metrics.significance import holm, verdict
 from llmmt.report.evaluation import Result, Sentences
 from llmmt.runtime.files import replace_file
@@ -24,6 +25,8 @@ class _Scored(BaseModel):
 
     scores: list[Score]
     segments: dict[str, list[float]]
+    faults: FaultyLines = {}
+    """Empty in a cache of format 1."""
 
 
 class SetScorer:
@@ -38,7 +41,7 @@ class SetScorer:
             self._identity.append(settings.comet().signature)
 
     def results(self, text: Sentences, runs: Sequence[Run], baseline: str | None) -> list[Result]:
-        """A result for each system and metric. It also fills in `text.scores`."""
+        """A result for each system and metric. It also fills in `text.scores` and `text.faults`."""
         controls = [run for run in runs if run.system == baseline]
         groups: dict[Run | None, list[Run]] = {}
         for run in runs:
@@ -49,7 +52,7 @@ class SetScorer:
         }
         for control, members in groups.items():
             for run, scored in self._score(text, members, control).items():
-                text.scores[str(run)] = scored.segments
+                text.scores[str(run)], text.faults[str(run)] = scored.segments, scored.faults
                 for score in scored.scores:
                     scores[run.system, score.metric].append(score)
         alpha = self._settings.alpha
@@ -66,9 +69,17 @@ class SetScorer:
         found = {
             run: kept for run, file in files.items() if not self._redo and (kept := _read(file))
         }
+        langs = Langs.parse(text.langs)
+        for run in [run for run, scored in found.items() if not scored.faults]:
+            # The checks are cheap, so an older cache keeps its scores and gets new checks.
+            outputs = [text.outputs[str(run)]]
+            ((checks, found[run].faults),) = check_outputs(langs, text.sources, references, outputs)
+            for score in found[run].scores:
+                score.checks = checks
+            replace_file(files[run], to_json(found[run]))
         if new := [run for run in runs if run not in found]:
             systems = against | {str(run): text.outputs[str(run)] for run in new}
-            langs, name = Langs.parse(text.langs), next(iter(against), None)
+            name = next(iter(against), None)
             compared = self._scorer.compare(langs, text.sources, references, systems, name)
             for run in new:
                 scores = [score for score in compared.scores if score.system == str(run)]
@@ -76,7 +87,8 @@ class SetScorer:
                     score.holm_p_value = None  # corrected later, over all systems and sets
                 segments = {x.metric: compared.segments[x.system, x.metric] for x in scores}
                 rounded = {metric: values.round(2).tolist() for metric, values in segments.items()}
-                found[run] = _Scored(scores=scores, segments=rounded)
+                faults = compared.faults[str(run)]
+                found[run] = _Scored(scores=scores, segments=rounded, faults=faults)
                 replace_file(files[run], to_json(found[run]))
         return {run: found[run] for run in runs}
 

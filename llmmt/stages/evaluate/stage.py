@@ -9,7 +9,6 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from llmmt.corpus.languages import Directions
 from llmmt.corpus.spec import CORPUS_TYPES, ReadingSettings
-from llmmt.metrics.checks import with_extra_lines
 from llmmt.metrics.comet.folder import DEFAULT_COMET
 from llmmt.metrics.scorer import ScoreSettings
 from llmmt.report.evaluation import Column, Gap, Result, Sample, Sentences
@@ -21,9 +20,10 @@ from llmmt.runtime.settings import Accepts, Escaped, as_list, split_assignments,
 from llmmt.stages.evaluate.folder import ReportFolder
 from llmmt.stages.evaluate.history import read_history
 from llmmt.stages.evaluate.scores import SetScorer, correct_by_holm, families
+from llmmt.stages.evaluate.seen import find_unseen
 from llmmt.stages.evaluate.suite import Suite, SuiteEntry, as_suite
 from llmmt.stages.evaluate.systems import Outputs, Run, System, Systems, parse_systems, with_setting
-from llmmt.stages.evaluate.texts import Texts, gather_translations, read_sets
+from llmmt.stages.evaluate.texts import ExtraLines, Texts, gather_translations, read_sets
 from llmmt.stages.translate.stage import TranslateSettings
 from llmmt.tokens.prompts import Template
 
@@ -51,6 +51,19 @@ class EvaluateSettings(ScoreSettings, TranslateSettings):
         self.translation.check()
 
 
+def _split_curves(value: Any) -> Any:
+    """`["mix:early=1000"]`, as a command line gives it, to `{"mix": {"early": "1000"}}`."""
+    if not isinstance(value, list):
+        return value
+    curves: dict[str, dict[str, str]] = {}
+    for key, tokens in split_assignments(value).items():
+        curve, _, system = key.rpartition(":")
+        if not curve:
+            raise ValueError(f"write '{key}={tokens}' as CURVE:SYSTEM=TOKENS")
+        curves.setdefault(curve, {})[system] = tokens
+    return curves
+
+
 class EvaluateJob(EvaluateSettings, ReadingSettings):
     suite: Annotated[Suite, Accepts(f"Mapping[str, Any] | {CORPUS_TYPES}")]
     """A shipped suite such as paper, a public set's name, or a YAML file of test sets. With
@@ -66,6 +79,8 @@ class EvaluateJob(EvaluateSettings, ReadingSettings):
     """A system prompt for one chat model, as NAME=TEXT. --system-prompt is for all."""
     baseline: str | None = None
     """The system that every other is tested against."""
+    curves: Annotated[dict[str, dict[str, NonNegativeInt]], BeforeValidator(_split_curves)] = {}
+    """Systems to plot against their pretraining tokens, each as CURVE:SYSTEM=TOKENS."""
     out: Path
     """The folder for the report, and for translations and scores, which later jobs reuse."""
     manifests: Annotated[list[Path], BeforeValidator(as_list)] = []
@@ -90,6 +105,7 @@ def evaluate(job: EvaluateJob) -> PrintableEvaluation:
     named = with_setting(named, "system_prompt", job.system_prompts)
     systems, suite = parse_systems(named), job.suite.entries(job.langs)
     names = _system_names(systems, job.baseline)
+    _check_curves(job.curves, names)
     outputs = Outputs(job.out, job.translation, job, job.overwrite, job.redo)
     for run, parts in systems.items():
         outputs.add(run, parts, suite)
@@ -98,7 +114,12 @@ def evaluate(job: EvaluateJob) -> PrintableEvaluation:
     with ReportFolder.held(job.out, job.overwrite) as folder:
         folder.require_free(REPORT_FILES)
         texts, unavailable = read_sets(suite, job)
+        unseen = find_unseen(suite, texts, job.encoding)
+        unavailable += unseen.gaps
+        texts = {name: texts[name] for name in unseen.places}
         extra_lines = gather_translations(outputs, texts, folder, job.encoding)
+        # Only now, so that every file of outputs lines up with its whole set.
+        texts = {name: text.only(unseen.places[name]) for name, text in texts.items()}
         results = _score(job, list(systems), texts, extra_lines)
         evaluation = PrintableEvaluation(
             out=job.out,
@@ -109,7 +130,8 @@ def evaluate(job: EvaluateJob) -> PrintableEvaluation:
             columns=[_column(entry, texts) for entry in suite],
             results=results,
             missing=unavailable + [x for x in outputs.gaps if not _is_among(x, unavailable)],
-            notes=list(_notes(job, results)),
+            notes=[*unseen.notes, *_notes(job, results)],
+            curves=job.curves,
             history=history,
             samples=_samples(texts),
         )
@@ -125,8 +147,19 @@ def _system_names(systems: Systems, baseline: str | None) -> list[str]:
     return sorted(names, key=lambda name: name != baseline)
 
 
+def _check_curves(curves: Mapping[str, Mapping[str, int]], names: Sequence[str]) -> None:
+    for curve, points in curves.items():
+        for system in points:
+            if system not in names:
+                hint = suggestion(system, names)
+                raise LlmmtError(f"curve {curve}: {system!r} is no system. {hint}")
+
+
 def _score(
-    job: EvaluateJob, runs: Sequence[Run], texts: Texts, extra_lines: Mapping[tuple[str, str], int]
+    job: EvaluateJob,
+    runs: Sequence[Run],
+    texts: Texts,
+    extra_lines: Mapping[tuple[str, str], ExtraLines],
 ) -> list[Result]:
     scorer, results = SetScorer(job, job.out / "scores", job.redo), []
     with progress("scoring", len(texts), "sets") as bar:
@@ -137,8 +170,8 @@ def _score(
             text.outputs = {str(run): text.outputs[str(run)] for run in whole}
             found = scorer.results(text, whole, job.baseline)
             for score in (score for result in found for score in result.runs):
-                if (score.system, name) in extra_lines:
-                    score.checks = with_extra_lines(score.checks, extra_lines[score.system, name])
+                if extra := extra_lines.get((score.system, name)):
+                    score.checks.extra_lines = extra.record(text, score.system)
             results += found
             bar.update()
     if not results:

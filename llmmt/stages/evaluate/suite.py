@@ -27,6 +27,9 @@ class SuiteSet(CorpusSpec):
     """The directions it serves; files are read as the first. By default, all of a public set's."""
     references: TextFiles = []
     """Files of further reference translations, for the first of those directions."""
+    seen_in: TextFiles = []
+    """Files of training text, with a sentence or tab-separated sides on each line. A test line
+    whose source or any reference is in them is left out for every system."""
 
     @property
     def directions(self) -> list[Langs]:
@@ -58,8 +61,11 @@ class SuiteSet(CorpusSpec):
         return self.references if langs in self.langs[:1] else []
 
     def beside(self, folder: Path) -> Self:
-        references = [folder / path.expanduser() for path in self.references]
-        return super().beside(folder).model_copy(update={"references": references})
+        files = {
+            name: [folder / path.expanduser() for path in getattr(self, name)]
+            for name in ("references", "seen_in")
+        }
+        return super().beside(folder).model_copy(update=files)
 
 
 class SuiteEntry(NamedTuple):

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.overlap import comparable
 from llmmt.corpus.sets.catalogue import SetUnavailable
 from llmmt.corpus.spec import ReadingSettings, changed_options
+from llmmt.metrics.scores import EXTRA_LINES
 from llmmt.metrics.segments import read_aligned
 from llmmt.report.evaluation import Gap, Sentences
 from llmmt.runtime.errors import LlmmtError
@@ -20,6 +22,20 @@ from llmmt.stages.translate.stage import TranslateJob, translate_all
 
 Texts = dict[str, Sentences]
 """The available sets, by their file name."""
+
+
+class ExtraLines(NamedTuple):
+    """A model's outputs that went on after a line break, which their text no longer shows."""
+
+    total: int
+    numbers: frozenset[int]
+    """Their line numbers, as far as the manifest lists them."""
+
+    def record(self, text: Sentences, run: str) -> int:
+        """Add them to the faults of `text`. Returns the total, less any lines that it left out."""
+        places = [place for place, number in enumerate(text.line_numbers) if number in self.numbers]
+        text.faults[run][EXTRA_LINES] = places
+        return self.total - len(self.numbers) + len(places)
 
 
 def read_sets(suite: Sequence[SuiteEntry], reading: ReadingSettings) -> tuple[Texts, list[Gap]]:
@@ -45,13 +61,14 @@ def _read_set(entry: SuiteEntry, reading: ReadingSettings) -> Sentences:
         read_aligned(file, encoding, len(sources), f"{entry.name} {entry.langs}")
         for file in entry.spec.references_for(entry.langs)
     ]
-    return Sentences(entry.name, str(entry.langs), sources, references, more_references=more)
+    numbers = list(range(1, len(sources) + 1))
+    return Sentences(entry.name, str(entry.langs), numbers, sources, references, more)
 
 
 def gather_translations(
     outputs: Outputs, texts: Texts, folder: ReportFolder, encoding: str
-) -> dict[tuple[str, str], int]:
-    """Fill in each set's outputs. Returns the models' counts of extra lines, by run and set.
+) -> dict[tuple[str, str], ExtraLines]:
+    """Fill in each set's outputs. Returns the models' extra lines, by run and set.
 
     Files made elsewhere are read first, so that a fault in one costs no translating.
     """
@@ -72,7 +89,8 @@ def gather_translations(
         if file in to_make:
             texts[name].outputs[str(run)] = _read_outputs(file, texts[name], encoding)
             if "extra_lines" in (results := manifests[file].results):  # not in older manifests
-                extra_lines[str(run), name] = results["extra_lines"]
+                numbers = frozenset(results.get("details", {}).get("extra_line_numbers", ()))
+                extra_lines[str(run), name] = ExtraLines(results["extra_lines"], numbers)
     return extra_lines
 
 

@@ -162,7 +162,10 @@ def _to_file(job: TranslateJob, backend: Backend, output: Output) -> Manifest:
         with progress(f"translating {source.name}", total, "lines", initial=done) as bar:
             for block in batched(lines, _block_lines(task)):
                 file.append(block, translate_lines(backend, task, job, block, bar.update))
-        draft.manifest.results = file.tally.model_dump() | {"details": {"source_text": source_text}}
+        counts = file.tally.model_dump()
+        numbers = counts.pop("extra_line_numbers")
+        details = {"source_text": source_text, "extra_line_numbers": numbers}
+        draft.manifest.results = counts | {"details": details}
     _warn(file.tally)
     return draft.manifest
 

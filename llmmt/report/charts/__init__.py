@@ -1,0 +1,1 @@
+"""The page's charts, as SVG that needs no style sheet."""
