@@ -1,6 +1,7 @@
 """Checks and times an all-reduce between ranks that the `deepspeed` launcher starts."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -35,12 +36,10 @@ def check_all_reduce(work: Path) -> Finding:
     done = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     print(done.stdout, flush=True)
     if not result.exists():
-        errors = [
-            line for line in done.stdout.splitlines() if "Error:" in line or "Exception:" in line
-        ]
+        errors = re.findall(r"\w+(?:Error|Exception): .*", done.stdout) or [""]
         return Finding(
             status="fault",
-            detail=f"`deepspeed` could not run its ranks. {errors[-1].strip() if errors else ''}",
+            detail=f"`deepspeed` could not run its ranks. {errors[-1]}",
             remedy="Run `ds_report`. On a GPU, DeepSpeed needs the CUDA toolkit: set CUDA_HOME.",
         )
     found = json.loads(result.read_bytes())

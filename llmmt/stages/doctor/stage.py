@@ -84,7 +84,8 @@ def _run_checks(names: Sequence[CheckName], job: DoctorJob, log: Path) -> dict[s
                 except BrokenProcessPool:
                     detail = "It crashed, or the kernel killed it for want of memory."
                     findings[name] = Finding(status="fault", detail=detail, remedy=_REINSTALL)
-                if findings[name].status == "fault":  # a CUDA error would outlast it
+                # A CUDA error outlasts its check, and a card in exclusive mode takes one process.
+                if findings[name].status == "fault" or name == "driver":
                     worker.shutdown(kill_workers=True)
                     worker = ProcessPoolExecutor(1)
         finally:
