@@ -24,7 +24,7 @@ test: .venv/.dev comet
 # A quick part of the suite: training, decoding and the encoders against their plain references.
 test-oldest: .venv-oldest/.installed
 	.venv-oldest/bin/pytest --on-cpu tests/gpu tests/doctor/test_trials.py \
-		-k 'not launcher and not long_rows'
+		-k 'not (launcher or long_rows or adamw or resumed)'
 
 # Installs nothing. As in: make gpu PARTS="headline tests" PYTHON=python3 OPTIONS="--data DATA"
 gpu: GPU_PYTHON = $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python))

@@ -1,6 +1,6 @@
 """What the checks find, and how it is printed."""
 
-from textwrap import fill
+from textwrap import TextWrapper
 from typing import Literal
 
 from pydantic import BaseModel, computed_field
@@ -44,8 +44,9 @@ class Checkup(BaseModel):
 
 
 def _wrap(head: str, text: str) -> str:
-    options = {"break_long_words": False, "break_on_hyphens": False}  # paths and flags stay whole
-    return fill(text, 100, initial_indent=head, subsequent_indent=_INDENT, **options)
+    wrapper = TextWrapper(100, initial_indent=head, subsequent_indent=_INDENT)
+    wrapper.break_long_words = wrapper.break_on_hyphens = False  # paths and flags stay whole
+    return wrapper.fill(text)
 
 
 def _count(number: int, noun: str) -> str:

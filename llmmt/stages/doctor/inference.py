@@ -59,7 +59,8 @@ def check_comet(work: Path) -> Finding:
     dtype = encoder_dtype("auto", device)
     encoder = random_models.save_encoder(work / "encoder", _TEXTS, random_models.XLM_ROBERTA)
     folder = random_models.save_comet(work / "comet", encoder)
-    segments = [Segment(*_TEXTS[n : n + 2], " ".join(_TEXTS[n : 2 * n + 1])) for n in range(20)]
+    references = [" ".join(_TEXTS[n : 2 * n + 1]) for n in range(20)]  # of many lengths
+    segments = [*map(Segment, _TEXTS, _TEXTS[1:], references)]
     found = CometModel(CometFolder(str(folder)), dtype, device).score(segments)
     expected = plain.comet_scores(folder, encoder, segments)
     gap = (torch.tensor([score for score, _ in found]) - expected).abs().max()

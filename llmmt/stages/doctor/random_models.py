@@ -53,7 +53,7 @@ def save_comet(folder: Path, encoder: Path) -> Path:
     state["layerwise_attention.gamma"] = torch.ones(1)
     sizes = [6 * model.config.hidden_size, 3072, 1024, 1]
     for n in range(3):
-        state |= torch.nn.Linear(*sizes[n : n + 2]).state_dict(prefix=f"estimator.ff.{3 * n}.")
+        state |= torch.nn.Linear(sizes[n], sizes[n + 1]).state_dict(prefix=f"estimator.ff.{3 * n}.")
     hparams = {"class_identifier": "regression_metric", "pretrained_model": str(encoder)}
     settings = hparams | {"layer_transformation": "sparsemax", "layer_norm": False}
     (folder / "checkpoints").mkdir(parents=True)

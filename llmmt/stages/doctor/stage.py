@@ -3,6 +3,7 @@
 import os
 import time
 import traceback
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
@@ -64,7 +65,9 @@ def _run_checks(names: Sequence[CheckName], job: DoctorJob, log: Path) -> dict[s
     from loky import BrokenProcessPool, ProcessPoolExecutor
 
     findings: dict[str, Finding] = {}
-    with TemporaryDirectory(prefix="llmmt-doctor-") as scratch:
+    # loky takes the growth of a worker that imports torch for a leak, and warns of it.
+    quiet = warnings.catch_warnings(action="ignore", category=UserWarning)
+    with TemporaryDirectory(prefix="llmmt-doctor-") as scratch, quiet:
         worker = ProcessPoolExecutor(1)
         try:
             for number, name in enumerate(names, 1):

@@ -70,7 +70,8 @@ def check_fp8(work: Path) -> Finding:
 
 
 def _verdict(runs: dict[str, _Trial], precision: str, remedy: str) -> Finding:
-    figures, used = {name: max(run.errors.values()) for name, run in runs.items()}, {}
+    figures = {name: max(run.errors.values()) for name, run in runs.items()}
+    used: dict[str, str] = {}
     for name, (errors, manifest) in runs.items():
         if figures[name] > TOLERANCES[precision]:
             worst = max(errors, key=errors.__getitem__)
