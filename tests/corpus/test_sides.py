@@ -142,6 +142,31 @@ def test_the_suggested_columns_are_the_sentences(save, header, row, columns):
     assert read(path, columns=columns) == SENTENCES
 
 
+@pytest.mark.parametrize("titles", [("en", "ja"), ("src", "ref"), ("source", "translation")])
+@pytest.mark.parametrize("repeats", [5, 16, 200])
+def test_sentences_may_recur_once_for_each_system(save, titles, repeats):
+    rows = [(s, t, f"{t} take {n}") for s, t in SENTENCES for n in range(repeats)]
+    records = [dict(zip((*titles, "mt"), row, strict=True)) for row in rows]
+    table = as_table([(*titles, "mt"), *rows])
+    for path in save("a.tsv", table), save("a.jsonl", as_json_lines(records)):
+        assert read(path) == [row[:2] for row in rows]
+
+
+def test_columns_titled_by_language_may_begin_with_terms_or_numbers(save):
+    for start in [("bank", f"訳 {n}") for n in range(40)], [(str(n), str(n)) for n in range(40)]:
+        rows = [(*pair, f"note {n}") for n, pair in enumerate(start + SENTENCES)]
+        assert read(save("a.tsv", as_table([("en", "ja", "note"), *rows]))) == start + SENTENCES
+
+
+@pytest.mark.parametrize("title", ["body", "sentence"])
+def test_a_source_of_varied_titles_is_not_taken_for_the_text(save, title):
+    rows = [(f"Book {n + 10}", "Go on. " * n, "進め。" * n) for n in range(1, 13)]
+    path = save("a.tsv", as_table([("source", title, "translation"), *rows]))
+    assert offered(path) == [f"{title},translation"]
+    path = save("b.tsv", as_table([("note", "source", "translation"), *rows]))
+    assert read(path) == [(source.strip(), target) for _, source, target in rows]
+
+
 def test_a_number_can_be_a_title(save):
     path = save("a.tsv", as_table([("note", "2023", "2024"), *(("", *x) for x in SENTENCES)]))
     assert read(path, columns=[2023, 2024]) == SENTENCES
