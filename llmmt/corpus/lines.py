@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
+from llmmt.corpus.streams import is_utf8 as is_utf8
 from llmmt.corpus.streams import open_text
 from llmmt.runtime.errors import LlmmtError
 
@@ -104,11 +105,3 @@ def checked_lines(stream: Iterable[str], name: str, encoding: str = "utf-8") -> 
                 "Put each sentence or record on a line of its own."
             )
         yield line.rstrip("\r\n").removeprefix("\ufeff")
-
-
-def is_utf8(file: Path) -> bool:
-    """Text in another encoding is all but never valid UTF-8, except ISO-2022 with its escapes."""
-    try:
-        return not any("\x1b" in block for block in text_blocks(file, "utf-8"))
-    except LlmmtError:
-        return False

@@ -6,7 +6,6 @@ Those may be saved like the main corpus or as plain files, so each takes the opt
 from dataclasses import replace
 from typing import Any
 
-from llmmt.corpus.lines import is_utf8
 from llmmt.corpus.own_files import is_own
 from llmmt.corpus.pairs import Corpus, Pair
 from llmmt.runtime.errors import LlmmtError
@@ -15,8 +14,6 @@ from llmmt.runtime.errors import LlmmtError
 def with_shared_options(corpus: Corpus, shared: dict[str, Any], main: Corpus | None) -> Corpus:
     """`corpus` with as many of the `shared` options as it can be read with."""
     shared = dict(shared)
-    if "encoding" in shared and all(map(is_utf8, corpus.files)):
-        del shared["encoding"]
     if "columns" in shared and isinstance(shared["columns"][0], int):
         unnumbered = replace(replace(corpus, **shared), columns=None)
         if is_own(corpus.files[0]) or (main and _sample(unnumbered) and not _is_overridden(main)):

@@ -81,7 +81,7 @@ class ReadingSettings(Settings, title="Reading corpora"):
     """The source's and the target's column or key: numbers from 1, titles or dotted paths, as in
     2,3 or src,refs.A."""
     encoding: Encoding = "utf-8"
-    """The text encoding, such as utf-16 or cp932 (Shift_JIS)."""
+    """The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS)."""
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     """What separates a table's cells, if the file leaves that in doubt."""
     quotes: Quotes | None = None

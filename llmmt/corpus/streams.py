@@ -1,8 +1,10 @@
 """Opening plain and compressed files, and the limit on how far one may expand."""
 
+import codecs
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -62,10 +64,31 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         yield io.BufferedReader(_Expanding(path, stream), 1 << 18) if opener else stream
 
 
+def version(path: Path) -> tuple[int, int]:
+    """For the key of a cache of what a file holds."""
+    status = require_file(path).stat()
+    return status.st_size, status.st_ctime_ns
+
+
+def is_utf8(path: Path) -> bool:
+    """Text in another encoding is all but never valid UTF-8, unless it has NULs or escapes."""
+    return _is_utf8(path, version(path))
+
+
+@lru_cache
+def _is_utf8(path: Path, _version: object) -> bool:
+    with open_bytes(path) as stream:
+        blocks = codecs.iterdecode(iter(partial(stream.read, 1 << 16), b""), "utf-8")
+        try:  # UTF-16 has the NULs, and ISO-2022 the escapes
+            return not any("\0" in block or "\x1b" in block for block in blocks)
+        except UnicodeError:
+            return False
+
+
 @contextmanager
 def open_text(path: Path, encoding: str, errors: str = "strict") -> Iterator[IO[str]]:
-    """A stream whose lines end only at LF. What llmmt wrote is UTF-8, whatever `encoding` says."""
-    if encoding != "utf-8" and is_own(path):
+    """A stream whose lines end only at LF. `encoding` applies only if the file is not UTF-8."""
+    if encoding != "utf-8" and (is_own(path) or is_utf8(path)):
         encoding = "utf-8"
     with open_bytes(path) as stream:
         yield io.TextIOWrapper(stream, encoding, errors, newline="\n")

@@ -14,8 +14,10 @@ PRIVATE = "x"
 """BCP 47's mark for a name of one's own: `x_elvish` is a language, `ja_x_easy` a form of one."""
 
 # Spellings that CLDR lacks (OPUS's and FLORES's), and languages that it would merge with another.
-_SPELLINGS = {"jp": "ja", "jap": "ja", "pbt": "ps"}
+_SPELLINGS = {"jp": "ja", "jap": "ja", "pob": "pt_br", "zhs": "zh", "zht": "zh_hant", "pbt": "ps"}
 _SPELLINGS |= {"kau": "kau", "knc": "kau", "twi": "twi", "fat": "fat", "ajp": "ajp"}
+# Windows writes zh-CHS and zh-CHT, and gettext sr@latin.
+_SCRIPT_SPELLINGS = {"chs": "hans", "cht": "hant", "latin": "latn"}
 # Valid codes that are nearly always typed for something else: what is meant, and the code's owner.
 _MISLEADING = {
     "kr": ("ko", "kau"),
@@ -68,7 +70,7 @@ def parse_tag(code: str) -> Tag:
         )
     if first != PRIVATE and not _is_language(first):
         is_country = len(first) == 2 and not tag.language.startswith(f"{PRIVATE}_")
-        like = str(tag) if is_country else _named_like(first)
+        like = str(tag) if is_country else code_named_like(first)
         hint = f"Did you mean {like} ({language_name(like)})?" if like else "Use one such as ja."
         raise ValueError(
             f"{code!r} is not a language code. {hint} For a language that has none, write x_ and "
@@ -195,7 +197,9 @@ def _is_code(text: str) -> bool:
 
 def _script_and_region(subtags: list[str]) -> tuple[str, str, list[str]]:
     script, region, rest = "", "", list(subtags)
-    if rest and rest[0].title() in _english().scripts:
+    if rest and rest[-1] in _SCRIPT_SPELLINGS and PRIVATE not in rest:
+        script = _SCRIPT_SPELLINGS[rest.pop()]
+    elif rest and rest[0].title() in _english().scripts:
         script = rest.pop(0)
     if rest and rest[0] == "xx":  # mBART's "anywhere"
         rest.pop(0)
@@ -246,7 +250,7 @@ def _own_name(language: str) -> str | None:
         return None
 
 
-def _named_like(word: str) -> str | None:
+def code_named_like(word: str) -> str | None:
     """The code of the language whose English name is close to `word`."""
     codes = {name.lower(): code for code, name in _english().languages.items()}
     found = get_close_matches(word, codes, n=1, cutoff=0.8)

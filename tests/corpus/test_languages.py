@@ -38,11 +38,12 @@ PORTUGUESE = ["O trem sai da estação às oito horas da manhã, todos os dias d
     {
         "en-ja": "EN-JA eng-jpn eng_Latn-jpn_Jpan en-ja-JP en-ja_JP en-jp en_XX-ja_XX",
         "ko-de": "kor_Hang-deu_Latn ko-KR-de kor-ger",
-        "en-pt_br": "en-pt-BR en-pt_BR eng-por_BR en-pt-Latn-BR",
+        "en-pt_br": "en-pt-BR en-pt_BR eng-por_BR en-pt-Latn-BR en-pob",
         "en_us-zh": "en-US-zh-CN en_US-zho_Hans en_us-cmn en_us-zh_hans",
-        "zh-zh_hant": "zh-Hans-zh-Hant zh_CN-zh_TW zho_Hans-zho_Hant zh-zh-tw",
+        "zh-zh_hant": "zh-Hans-zh-Hant zh_CN-zh_TW zho_Hans-zho_Hant zh-zh-tw "
+        "zh_CHS-zh_CHT zhs-zht",
         "he-ar": "iw-arb_Arab heb_Hebr-ar_AR",
-        "sr-sr_latn": "srp_Cyrl-sr_Latn_RS",
+        "sr-sr_latn": "srp_Cyrl-sr_Latn_RS sr-sr@latin",
         "en-x_elvish": "en-x-elvish en-x_Elvish",
     }.items(),
 )

@@ -136,6 +136,18 @@ def test_xml_names_its_own_encoding_unless_the_option_does(save, declared, encod
     assert read(path, encoding=option) == [("Sea", "海")]
 
 
+def test_a_template_s_plural_rule_may_be_left_unfilled(save):
+    rule = '"Plural-Forms: nplurals=INTEGER; plural=EXPRESSION;\\n"\n"Language'
+    assert read(save("a.po", PO.replace('"Language', rule)), langs="en-fr") == PAIRS
+
+
+def test_a_po_file_s_modifier_may_name_its_script(save):
+    path = save("a.po", PO.replace("fr_FR", "sr_RS@latin"))
+    assert read(path, langs="en-sr_Latn") == PAIRS
+    with pytest.raises(LlmmtError, match="no en-sr pairs"):
+        read(path, langs="en-sr")
+
+
 def test_concatenated_catalogues_are_refused(save):
     with pytest.raises(LlmmtError, match="msgid twice"):
         read(save("a.po", PO.replace("fr_FR", "it") + PO), langs="en-fr")

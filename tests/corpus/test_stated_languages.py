@@ -66,8 +66,60 @@ def test_a_memory_is_read_in_one_variant_throughout(save, capsys):
         corpus(save("a.tmx", as_tmx(units)), langs="en-fr").sample()
     path = save("b.tmx", as_tmx([*units, {"en": "Tea", "fr": "Thé"}]))
     assert read(path, langs="en-fr_CA") == [("Lift", "Un")]
-    assert read(path, langs="en-fr") == [("Tea", "Thé")]
-    assert "not fr-CA, fr-FR" in capsys.readouterr().err
+    assert read(path, langs="en-fr") == [("Car", "Voiture"), ("Tea", "Thé")]
+    assert "fr, fr-FR, and not fr-CA" in capsys.readouterr().err
+
+
+def test_a_merged_memory_keeps_both_spellings_of_one_variant(save):
+    marks = ["en", "EN-US"] * 2
+    units = [{mark: s, "ja": t} for mark, (s, t) in zip(marks, SENTENCES, strict=True)]
+    path = save("a.tmx", as_tmx(units))
+    assert read(path) == SENTENCES
+    assert read(path, langs="en_gb-ja") == SENTENCES[::2]
+    units = [{"en": "Bus", "pt": "Autocarro"}, {"en": "Train", "pt-BR": "Trem"}]
+    assert read(save("b.tmx", as_tmx(units)), langs="en-pt") == [("Bus", "Autocarro")]
+    units = [{"en-US": "Color", "en": "Colour"}]
+    assert read(save("c.tmx", as_tmx(units)), langs="en-en_us") == [("Colour", "Color")]
+
+
+@pytest.mark.parametrize(
+    ("mark", "code"),
+    [("de-DE-1996", "de"), ("es-ES_tradnl", "es"), ("ES-EM", "es"), ("zh-CHS", "zh")],
+)
+def test_a_memory_may_have_a_tool_s_own_subtags(save, mark, code):
+    path = save("a.tmx", as_tmx([{"en": "Taxi please", mark: "Taxi"}]))
+    assert read(path, langs=f"en-{code}") == [("Taxi please", "Taxi")]
+
+
+@pytest.mark.parametrize("mark", ["zh-CHT", "zh-traditional"])
+def test_a_further_subtag_does_not_hide_another_script(save, mark):
+    with pytest.raises(LlmmtError, match=mark):
+        read(save("a.tmx", as_tmx([{"en": "Door", mark: "門"}])), langs="en-zh")
+
+
+@pytest.mark.parametrize("form", ["{}{}", "{}_{}", "{}2{}", "{}-US-{}"])
+def test_a_direction_may_be_spelled_in_other_ways(save, form):
+    rows = [("Hi.", "Salut.", form.format("en", "fr"))]
+    rows += [(*pair, form.format("en", "ja")) for pair in SENTENCES]
+    assert read(save("a.tsv", as_table([("src", "ref", "lp"), *rows]))) == SENTENCES
+
+
+def test_labels_that_name_no_language_do_not_bar_a_file(save):
+    def labelled(*labels):
+        header = ("source", "target", "source_lang", "target_lang")
+        return save("a.tsv", as_table([header, *((*pair, *labels) for pair in SENTENCES)]))
+
+    assert read(labelled("auto", "ja")) == read(labelled("1033", "1041")) == SENTENCES
+    for labels in ("auto", "ko"), ("English", "Korean"):
+        with pytest.raises(LlmmtError, match="no en-ja pairs"):
+            read(labelled(*labels))
+
+
+@pytest.mark.parametrize("name", ["dev_{}.txt", "ted-{}", "train_{}.txt"])
+def test_a_stem_before_the_code_is_not_a_language(save, name):
+    german, english = save(name.format("de"), "Die Tür\n"), save(name.format("en"), "The door\n")
+    for files in (english, german), (german, english):
+        assert read(*files, langs="en-de") == [("The door", "Die Tür")]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from llmmt.corpus.languages import Langs, best_matches
+from llmmt.corpus.languages import Langs, bare_code, best_matches
 from llmmt.corpus.lines import sentence_blocks
 from llmmt.corpus.own_files import own_langs
 from llmmt.corpus.readers.blocks import Block, ReadOptions
@@ -53,7 +53,7 @@ def _read_side(file: Path, encoding: str) -> Iterator[list[str]]:
 
 def _source_first(files: tuple[Path, ...], langs: Langs) -> tuple[Path, ...]:
     """In the order given, unless their names or manifests say otherwise."""
-    marks = _language_marks(files)
+    marks = [_without_stem(mark, langs) for mark in _language_marks(files)]
     source, target = (best_matches(code, marks) for code in langs)
     if (source, target) == ([1], [0]):
         return files[::-1]
@@ -65,6 +65,14 @@ def _source_first(files: tuple[Path, ...], langs: Langs) -> tuple[Path, ...]:
                 "or rename the file."
             )
     return files
+
+
+def _without_stem(mark: str, langs: Langs) -> str:
+    """`de`, for `dev_de` or `ted-de`, though `dev` and `ted` are languages and DE is a region."""
+    parts = re.split("[-_]", mark)
+    first, last = parts[0], parts[-1]
+    languages = set(map(bare_code, langs))
+    return last if last.lower() in languages and bare_code(first) not in languages else mark
 
 
 def _language_marks(files: tuple[Path, ...]) -> list[str]:

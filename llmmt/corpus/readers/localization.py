@@ -88,11 +88,11 @@ def _po_lines(path: Path, encoding: str) -> Iterator[str]:
             raise LlmmtError(
                 f"{path} is over the limit of {MOST_DOCUMENT_CHARS:,} characters. Split it."
             )
-        yield line
+        yield '""' if "nplurals=INTEGER" in line else line  # a template's, left unfilled
 
 
 def _po_rows(catalog: Any) -> Iterator[tuple[str, str, str, str]]:
-    language = (catalog.locale_identifier or "").replace("@latin", "_Latn")
+    language = catalog.locale_identifier or ""
     form = gettext.c2py(catalog.plural_expr)
     for message in catalog:
         if message.pluralizable:  # the forms for one and for many, which may be the same form

@@ -8,10 +8,11 @@ from pathlib import Path
 from llmmt.corpus.languages import Langs, bare_code
 from llmmt.corpus.lines import one_line, read_lines
 from llmmt.corpus.readers.blocks import LabelledBlock, ReadOptions, in_blocks
-from llmmt.corpus.readers.directions import marks_of, version
+from llmmt.corpus.readers.directions import marks_of
 from llmmt.corpus.readers.elements import Element, file_elements, language_of, tag_of
 from llmmt.corpus.readers.inline import segment_text
 from llmmt.corpus.readers.localization import read_xliff
+from llmmt.corpus.streams import version
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.progress import progress, say
 
