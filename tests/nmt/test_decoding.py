@@ -118,7 +118,8 @@ def test_an_mbart_tuned_for_one_target_refuses_the_others(mbart50, tmp_path):
 
 @needs_data
 def test_t5_small_equals_generate_on_news():
-    sources = (DATA / "wmt-ende/newstest2014.en").read_text().splitlines()[:8]
+    sources = (DATA / "wmt-ende/newstest2014.en").read_text().splitlines()[:6]
+    sources.append("Cem Özdemir is the chairman.")  # T5 has no token for Ö
     name = "google-t5/t5-small"
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     asked = [f"translate English to German: {source}" for source in sources]

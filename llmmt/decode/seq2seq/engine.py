@@ -20,6 +20,8 @@ from llmmt.models.attention import ANY_SHAPE_KERNELS
 from llmmt.models.onednn import fast_linear_layers
 
 _MOST_ROWS = {"cpu": 512, "cuda": 8192}
+# Beyond these rows, a batch takes no source that would be more than a third padding.
+_ENOUGH_ROWS = {"cpu": 96, "cuda": 2048}
 
 
 @dataclass
@@ -46,7 +48,11 @@ class Seq2SeqEngine:
         memory = self._free_memory()
         with sdpa_kernel(ANY_SHAPE_KERNELS), fast_linear_layers(self.model):
             while waiting:
-                count = self._sentences_like(requests[waiting[0]], search, memory)
+                longest = requests[waiting[0]]
+                fitting = waiting[: self._sentences_like(longest, search, memory)]
+                alike = sum(3 * len(requests[i].prompt) > 2 * len(longest.prompt) for i in fitting)
+                enough = _ENOUGH_ROWS[self.model.device.type] // search.width
+                count = min(len(fitting), max(alike, enough, 1))
                 batch, waiting = {i: requests[i] for i in waiting[:count]}, waiting[count:]
                 for index, output in self._search(batch, search, stops):
                     outputs[index] = output

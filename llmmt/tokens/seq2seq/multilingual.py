@@ -11,6 +11,7 @@ from llmmt.tokens.tokenizer import Tokenizer
 
 _MADLAD_TAG = re.compile(r"<2([a-z]{2,3}(?:[_-]\w+)*)>")
 _MADLAD_TAG_IDS = range(1024)  # they follow the special tokens
+_T5_UNKNOWN = 2  # transformers leaves it out of the text, where SentencePiece would write ⁇
 _T5_TASK = re.compile(r"translation_(\w+)_to_(\w+)")
 
 
@@ -46,7 +47,7 @@ class T5Pieces:
     encode_targets = encode
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._tokenizer.decode(ids)
+        return self._tokenizer.decode([id_ for id_ in ids if id_ != _T5_UNKNOWN])
 
 
 class FairseqPieces:
