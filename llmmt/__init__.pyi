@@ -69,7 +69,7 @@ def init(
         model: The base model's folder or hub name.
         test: A test set, in the same forms as the corpus.
         columns: The source's and the target's column or key: numbers from 1, titles or dotted paths, as in 2,3 or src,refs.A.
-        encoding: The text encoding, such as utf-16 or cp932 (Shift_JIS).
+        encoding: The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS).
         delimiter: What separates a table's cells, if the file leaves that in doubt.
         quotes: Whether a table's quotation marks are CSV's or part of the text, if that is in doubt.
         sheet: The sheet of a workbook, if several could be meant.
@@ -106,7 +106,7 @@ def cat(
         corpus: One file with both sides, two aligned files with the source first, a public set's name, or hf:NAME:CONFIG:SPLIT.
         langs: The source and the target language, as in en-ja.
         columns: The source's and the target's column or key: numbers from 1, titles or dotted paths, as in 2,3 or src,refs.A.
-        encoding: The text encoding, such as utf-16 or cp932 (Shift_JIS).
+        encoding: The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS).
         delimiter: What separates a table's cells, if the file leaves that in doubt.
         quotes: Whether a table's quotation marks are CSV's or part of the text, if that is in doubt.
         sheet: The sheet of a workbook, if several could be meant.
@@ -133,7 +133,7 @@ def fetch(
     Args:
         names: Sets from `llmmt data list`.
         columns: The source's and the target's column or key: numbers from 1, titles or dotted paths, as in 2,3 or src,refs.A.
-        encoding: The text encoding, such as utf-16 or cp932 (Shift_JIS).
+        encoding: The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS).
         delimiter: What separates a table's cells, if the file leaves that in doubt.
         quotes: Whether a table's quotation marks are CSV's or part of the text, if that is in doubt.
         sheet: The sheet of a workbook, if several could be meant.
@@ -164,7 +164,7 @@ def gather(
         overwrite: Allow replacing a trained model, unfinished work, or an edited or foreign file.
         redo: Make the output again even if it is up to date, as after a change to the code.
         columns: The source's and the target's column or key: numbers from 1, titles or dotted paths, as in 2,3 or src,refs.A.
-        encoding: The text encoding, such as utf-16 or cp932 (Shift_JIS).
+        encoding: The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS).
         delimiter: What separates a table's cells, if the file leaves that in doubt.
         quotes: Whether a table's quotation marks are CSV's or part of the text, if that is in doubt.
         sheet: The sheet of a workbook, if several could be meant.
@@ -196,7 +196,7 @@ def exclude(
         overwrite: Allow replacing a trained model, unfinished work, or an edited or foreign file.
         redo: Make the output again even if it is up to date, as after a change to the code.
         columns: The source's and the target's column or key: numbers from 1, titles or dotted paths, as in 2,3 or src,refs.A.
-        encoding: The text encoding, such as utf-16 or cp932 (Shift_JIS).
+        encoding: The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS).
         delimiter: What separates a table's cells, if the file leaves that in doubt.
         quotes: Whether a table's quotation marks are CSV's or part of the text, if that is in doubt.
         sheet: The sheet of a workbook, if several could be meant.
@@ -227,7 +227,7 @@ def side(
         overwrite: Allow replacing a trained model, unfinished work, or an edited or foreign file.
         redo: Make the output again even if it is up to date, as after a change to the code.
         columns: The source's and the target's column or key: numbers from 1, titles or dotted paths, as in 2,3 or src,refs.A.
-        encoding: The text encoding, such as utf-16 or cp932 (Shift_JIS).
+        encoding: The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS).
         delimiter: What separates a table's cells, if the file leaves that in doubt.
         quotes: Whether a table's quotation marks are CSV's or part of the text, if that is in doubt.
         sheet: The sheet of a workbook, if several could be meant.
@@ -262,7 +262,7 @@ def filter(
         overwrite: Allow replacing a trained model, unfinished work, or an edited or foreign file.
         redo: Make the output again even if it is up to date, as after a change to the code.
         columns: The source's and the target's column or key: numbers from 1, titles or dotted paths, as in 2,3 or src,refs.A.
-        encoding: The text encoding, such as utf-16 or cp932 (Shift_JIS).
+        encoding: The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS).
         delimiter: What separates a table's cells, if the file leaves that in doubt.
         quotes: Whether a table's quotation marks are CSV's or part of the text, if that is in doubt.
         sheet: The sheet of a workbook, if several could be meant.
@@ -304,17 +304,17 @@ def scratch(
         overwrite: Allow replacing a trained model, unfinished work, or an edited or foreign file.
         redo: Make the output again even if it is up to date, as after a change to the code.
         columns: The source's and the target's column or key: numbers from 1, titles or dotted paths, as in 2,3 or src,refs.A.
-        encoding: The text encoding, such as utf-16 or cp932 (Shift_JIS).
+        encoding: The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS).
         delimiter: What separates a table's cells, if the file leaves that in doubt.
         quotes: Whether a table's quotation marks are CSV's or part of the text, if that is in doubt.
         sheet: The sheet of a workbook, if several could be meant.
         vocabulary: The most tokens that the byte-level BPE tokenizer may have.
         width: The hidden size.
-        layers: How many blocks.
+        layers: The number of Transformer blocks.
         heads: Attention heads in a block.
-        positions: The longest input.
+        positions: The context length, in tokens.
         dropout: The dropout rate in the model's config. rinna's is 0.1.
-        seed: Decides the weights.
+        seed: The random seed of the weights.
     """
 
 def extend(
@@ -345,7 +345,7 @@ def extend(
         overwrite: Allow replacing a trained model, unfinished work, or an edited or foreign file.
         redo: Make the output again even if it is up to date, as after a change to the code.
         columns: The source's and the target's column or key: numbers from 1, titles or dotted paths, as in 2,3 or src,refs.A.
-        encoding: The text encoding, such as utf-16 or cp932 (Shift_JIS).
+        encoding: The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS).
         delimiter: What separates a table's cells, if the file leaves that in doubt.
         quotes: Whether a table's quotation marks are CSV's or part of the text, if that is in doubt.
         sheet: The sheet of a workbook, if several could be meant.
@@ -390,7 +390,7 @@ def pack(
         ending: The text after each pair, or each sentence that stands alone. By default the end token.
         seed: Decides the shuffle, and which pairs the mix layout reverses.
         columns: The source's and the target's column or key: numbers from 1, titles or dotted paths, as in 2,3 or src,refs.A.
-        encoding: The text encoding, such as utf-16 or cp932 (Shift_JIS).
+        encoding: The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS).
         delimiter: What separates a table's cells, if the file leaves that in doubt.
         quotes: Whether a table's quotation marks are CSV's or part of the text, if that is in doubt.
         sheet: The sheet of a workbook, if several could be meant.
@@ -647,7 +647,7 @@ def sft(
         overwrite: Allow replacing a trained model, unfinished work, or an edited or foreign file.
         redo: Make the output again even if it is up to date, as after a change to the code.
         columns: The source's and the target's column or key: numbers from 1, titles or dotted paths, as in 2,3 or src,refs.A.
-        encoding: The text encoding, such as utf-16 or cp932 (Shift_JIS).
+        encoding: The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS).
         delimiter: What separates a table's cells, if the file leaves that in doubt.
         quotes: Whether a table's quotation marks are CSV's or part of the text, if that is in doubt.
         sheet: The sheet of a workbook, if several could be meant.
@@ -845,6 +845,7 @@ def evaluate(
     prompts: Mapping[str, str] | Sequence[str] = ...,
     system_prompts: Mapping[str, str] | Sequence[str] = ...,
     baseline: str | None = None,
+    curves: str | Mapping[str, Mapping[str, int]] = ...,
     manifests: StrPath | Sequence[StrPath] = ...,
     overwrite: bool = False,
     redo: bool = False,
@@ -856,7 +857,7 @@ def evaluate(
         system: NAME=PATH, for a model, a folder of SET.en-ja.txt files, or one file. NAME:en-ja=PATH serves one direction, and NAME@1, NAME@2 are runs with different seeds.
         out: The folder for the report, and for translations and scores, which later jobs reuse.
         columns: The source's and the target's column or key: numbers from 1, titles or dotted paths, as in 2,3 or src,refs.A.
-        encoding: The text encoding, such as utf-16 or cp932 (Shift_JIS).
+        encoding: The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS).
         delimiter: What separates a table's cells, if the file leaves that in doubt.
         quotes: Whether a table's quotation marks are CSV's or part of the text, if that is in doubt.
         sheet: The sheet of a workbook, if several could be meant.
@@ -888,6 +889,7 @@ def evaluate(
         prompts: A prompt for one system, as in 'base=Into French: {source}'. --prompt is for all.
         system_prompts: A system prompt for one chat model, as NAME=TEXT. --system-prompt is for all.
         baseline: The system that every other is tested against.
+        curves: Systems to plot against their pretraining tokens, each as CURVE:SYSTEM=TOKENS.
         manifests: Outputs of filter, data exclude and training, or their manifests, to show in the report.
         overwrite: Allow replacing files that this command did not write, or that were edited since.
         redo: Translate and score again what is up to date, as after a change to the code.
@@ -916,7 +918,7 @@ def nmt_vocabulary(
         overwrite: Allow replacing a trained model, unfinished work, or an edited or foreign file.
         redo: Make the output again even if it is up to date, as after a change to the code.
         columns: The source's and the target's column or key: numbers from 1, titles or dotted paths, as in 2,3 or src,refs.A.
-        encoding: The text encoding, such as utf-16 or cp932 (Shift_JIS).
+        encoding: The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS).
         delimiter: What separates a table's cells, if the file leaves that in doubt.
         quotes: Whether a table's quotation marks are CSV's or part of the text, if that is in doubt.
         sheet: The sheet of a workbook, if several could be meant.
@@ -1092,7 +1094,7 @@ def nmt_train(
         overwrite: Allow replacing a trained model, unfinished work, or an edited or foreign file.
         redo: Make the output again even if it is up to date, as after a change to the code.
         columns: The source's and the target's column or key: numbers from 1, titles or dotted paths, as in 2,3 or src,refs.A.
-        encoding: The text encoding, such as utf-16 or cp932 (Shift_JIS).
+        encoding: The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS).
         delimiter: What separates a table's cells, if the file leaves that in doubt.
         quotes: Whether a table's quotation marks are CSV's or part of the text, if that is in doubt.
         sheet: The sheet of a workbook, if several could be meant.
@@ -1215,7 +1217,7 @@ class Translator(_Translator):
             model: A model, an adapter or a CTranslate2 export: its folder or hub name.
             langs: The source and the target language, as in en-ja.
             columns: The source's and the target's column or key: numbers from 1, titles or dotted paths, as in 2,3 or src,refs.A.
-            encoding: The text encoding, such as utf-16 or cp932 (Shift_JIS).
+            encoding: The encoding of the files that are not UTF-8, such as utf-16 or cp932 (Shift_JIS).
             delimiter: What separates a table's cells, if the file leaves that in doubt.
             quotes: Whether a table's quotation marks are CSV's or part of the text, if that is in doubt.
             sheet: The sheet of a workbook, if several could be meant.
