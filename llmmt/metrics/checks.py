@@ -40,11 +40,13 @@ def check_outputs(
             if fault := _fault(*row, language):
                 faults[fault].append(place)
         counts: dict[str, Any] = {fault: len(places) for fault, places in faults.items()}
+        if not sources:
+            counts["copied"] = None
         checks = OutputChecks(
             lines=len(outputs),
             length_ratio=_length(outputs) / reference_length,
             unrelated=is_unrelated(references[0], outputs),
-            **counts | {"copied": counts["copied"] if sources else None},
+            **counts,
         )
         found.append(Checked(checks, faults))
     return found

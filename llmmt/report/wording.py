@@ -29,14 +29,14 @@ _MARKS = {
 
 
 def title(table: Table) -> str:
-    return f"{table.langs} {_metric_title(table.metric)}"
+    return f"{table.langs} {metric_title(table.metric)}"
 
 
 def axis_title(table: Table, test_set: str) -> str:
-    return f"{_metric_title(table.metric)} on {test_set} {table.langs}"
+    return f"{metric_title(table.metric)} on {test_set} {table.langs}"
 
 
-def _metric_title(metric: str) -> str:
+def metric_title(metric: str) -> str:
     return METRIC_TITLES[metric] + (" (lower is better)" if metric in LOWER_IS_BETTER else "")
 
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from markupsafe import Markup
 
-from llmmt.report.charts.svg import GRID, QUIET, element, line, shortened, text
+from llmmt.report.charts.svg import GRID, QUIET, element, line, shortened, text, text_width
 
 LEFT_MARGIN, BOTTOM_MARGIN = 60, 42
 """The room for an axis's tick labels and title."""
@@ -57,14 +57,18 @@ def short(value: float) -> str:
     return f"{value:.5g}"
 
 
-def x_axis(axis: Axis, top: float, bottom: float, most_ticks: int, title: str) -> list[Markup]:
+def x_axis(
+    axis: Axis, top: float, bottom: float, most_ticks: int, title: str, width: int
+) -> list[Markup]:
     grid = [
         line(axis(x), top, axis(x), bottom, GRID)
         + text(short(x), axis(x), bottom + 11, "middle", QUIET, font_size=11, class_="x-tick")
         for x in axis.ticks(most_ticks)
     ]
-    middle, room = (axis.start + axis.end) / 2, axis.end - axis.start + 2 * LEFT_MARGIN
-    return [*grid, text(shortened(title, room), middle, bottom + 30, "middle", class_="x-title")]
+    title = shortened(title, width)
+    half = text_width(title) / 2
+    middle = min(max((axis.start + axis.end) / 2, half), width - half)
+    return [*grid, text(title, middle, bottom + 30, "middle", class_="x-title")]
 
 
 def y_axis(axis: Axis, left: float, right: float, most_ticks: int, title: str) -> list[Markup]:
@@ -73,6 +77,6 @@ def y_axis(axis: Axis, left: float, right: float, most_ticks: int, title: str) -
         + text(short(y), left - 5, axis(y), "end", QUIET, font_size=11, class_="y-tick")
         for y in axis.ticks(most_ticks)
     ]
-    label = text(shortened(title, axis.start + BOTTOM_MARGIN), 0, 0, "middle", class_="y-title")
+    label = text(shortened(title, axis.start + axis.end), 0, 0, "middle", class_="y-title")
     turn = f"translate(9 {(axis.start + axis.end) / 2:g}) rotate(-90)"
     return [*grid, element("g", label, transform=turn)]

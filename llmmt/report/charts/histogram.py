@@ -26,7 +26,7 @@ def _chart(histogram: Histogram, thresholds: dict[str, float], width: int) -> Ma
     up = LogAxis(0.5, 1.3 * max(histogram.counts), _BOTTOM, _TOP)
     parts = y_axis(up, across.start, across.end, 8, "Pairs (log scale)")
     ticks = 6 if width == NARROW else 12
-    parts += x_axis(across, _TOP, _BOTTOM, ticks, "Cosine between source and target")
+    parts += x_axis(across, _TOP, _BOTTOM, ticks, "Cosine between source and target", width)
     for (low, high), count in bins:
         cuts = sorted({low, high, *(x for x in limits.values() if low < x < high)})
         for start, end in pairwise(cuts):

@@ -37,13 +37,15 @@ def _chart(table: Table, test_set: str, baseline: str | None, width: int) -> Mar
         Axis.around(values, left, width - _SCORE_ROOM),
         wording.axis_title(table, test_set),
     )
-    parts = x_axis(axis, _TOP, bottom, 5 if width == NARROW else 9, title)
+    parts = x_axis(axis, _TOP, bottom, 5 if width == NARROW else 9, title, width)
     parts.append(text("System", 2, 8, fill=svg.QUIET, class_="y-title"))
     if control := table.results.get((baseline or "", test_set)):
         parts.append(svg.dashed(axis(control.score), _TOP, axis(control.score), bottom))
     for row, system in enumerate(table.systems, 1):
         y = _TOP + row_height * row - _ROW / 2
         parts.append(text(svg.shortened(system, width - 4), 2, y - 14 * is_stacked))
+        if is_stacked:
+            parts.append(svg.line(0, y + _ROW / 2, width, y + _ROW / 2, svg.GRID))
         if result := table.results.get((system, test_set)):
             parts.append(_bar(result, axis, y))
         else:

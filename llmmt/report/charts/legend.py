@@ -20,6 +20,7 @@ class Entry(NamedTuple):
 def legend(entries: Sequence[Entry], heading: str, top: float, width: int) -> list[Markup]:
     """A row for the heading of the values, and then one for each entry."""
     right = width - 4
+    heading = svg.shortened(heading, right)
     parts = [svg.text(heading, right, top + ROW / 2, "end", svg.QUIET, font_size=11)]
     for row, (name, value, colour) in enumerate(entries, 1):
         y = top + ROW * (row + 0.5)

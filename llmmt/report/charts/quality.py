@@ -38,8 +38,8 @@ def _chart(
     last = max(tokens for tokens, _ in every)
     across = Axis(0, 1.04 * max(last, 1), LEFT_MARGIN, NARROW - 16)
     title = wording.axis_title(table, test_set)
-    parts = y_axis(up, across.start, across.end, 6, title)
-    parts += x_axis(across, _TOP, _BOTTOM, min(5, last or 1), "Pretraining tokens")
+    parts = y_axis(up, across.start, across.end, 6, wording.metric_title(table.metric))
+    parts += x_axis(across, _TOP, _BOTTOM, min(5, last or 1), "Pretraining tokens", NARROW)
     entries = []
     for (name, points), colour in zip([*curves.items()][start:], COLOURS, strict=False):
         parts.append(svg.polyline(((across(n), up(x.score)) for n, x in points), colour))
@@ -54,7 +54,7 @@ def _chart(
         parts.append(svg.dashed(across.start, up(control.score), across.end, up(control.score)))
         entries.append(Entry(f"{control.system} (baseline)", f"{control.score:.2f}", None))
     top = _BOTTOM + BOTTOM_MARGIN
-    parts += legend(entries, "best score", top, NARROW)
+    parts += legend(entries, f"best on {test_set} {table.langs}", top, NARROW)
     return svg.picture(
         NARROW, top + legend_height(entries), f"{title} {wording.CURVE_TITLE}", parts
     )

@@ -60,7 +60,7 @@ def _title(measure: str) -> str:
 def _chart(runs: Sequence[Training], measure: str, up: Axis, along: str, end: float) -> Markup:
     across, title = Axis(0, 1.03 * max(end, 1), LEFT_MARGIN, NARROW - 16), _title(measure)
     parts = y_axis(up, across.start, across.end, 6, title)
-    parts += x_axis(across, _TOP, _BOTTOM, min(5, int(end) or 1), _X_TITLES[along])
+    parts += x_axis(across, _TOP, _BOTTOM, min(5, int(end) or 1), _X_TITLES[along], NARROW)
     entries, digits = [], 3 if "loss" in measure else 2
     for run, colour in zip(runs, COLOURS, strict=False):
         if not (points := [point for point in run.curve if measure in point]):
