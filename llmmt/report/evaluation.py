@@ -111,7 +111,7 @@ class Sample(BaseModel):
 
 @dataclass
 class Sentences:
-    """The text of one column, which is too bulky for `Evaluation`."""
+    """The text of one set in one direction, which is too bulky for `Evaluation`."""
 
     test_set: str
     langs: str
@@ -169,7 +169,7 @@ class Table:
         return [result for result in self.results.values() if result.test_set == test_set]
 
     def is_best(self, result: Result) -> bool:
-        """As far as two decimals show."""
+        """Whether it is the best score on its set, when rounded to two decimals."""
         merits = [merit(self.metric, round(x.score, 2)) for x in self.on(result.test_set)]
         return merit(self.metric, round(result.score, 2)) == max(merits)
 

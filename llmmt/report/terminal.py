@@ -47,7 +47,7 @@ def _curves(evaluation: Evaluation, table: Table) -> Iterator[str]:
 
 
 def _grouped_summaries(table: Table) -> str:
-    """One set has few outcomes, however many systems there are."""
+    """The systems, grouped by their verdict on the only set."""
     groups: dict[str, list[str]] = {}
     for summary in sorted(table.summaries.values(), key=lambda x: x.losses - x.wins):
         groups.setdefault(str(summary), []).append(summary.system)
@@ -75,7 +75,7 @@ def _one_set(table: Table) -> list[list[str]]:
 
 
 def _many_sets(table: Table) -> list[list[str]]:
-    """The longer of the two lists runs down the page."""
+    """A grid of sets and systems. Whichever are more numerous become the rows."""
     rows = [[wording.title(table), *table.systems]]
     for name in (column.test_set for column in table.columns):
         rows.append([name, *(_cell(table.results.get((x, name))) for x in table.systems)])

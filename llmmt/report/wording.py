@@ -1,4 +1,4 @@
-"""What every form of the report says alike."""
+"""The titles, rows and warnings that all forms of the report share."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -95,7 +95,7 @@ def legend(evaluation: Evaluation) -> list[str]:
 
 
 def signatures(evaluation: Evaluation) -> list[str]:
-    """A signature that is not the same in every direction names its own."""
+    """Each metric's signature, with its directions if it does not hold for all of them."""
     directions: dict[str, dict[str, None]] = {}
     for result in evaluation.results:
         directions.setdefault(result.signature, {})[result.langs] = None

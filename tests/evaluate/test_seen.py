@@ -60,7 +60,18 @@ def test_a_set_with_no_line_left_is_missing(world):
         evaluate(world)
 
 
-def test_training_text_that_is_not_there_is_an_error(world):
+def test_cells_that_a_spreadsheet_quoted_are_found(world):
+    pairs = [Pair('He said "hi".', "彼は言った。"), *PAIRS[1:]]
+    write_pairs(world.folder / "news.tsv", pairs)
+    lines = ['"He said ""hi""."\t"別の文"', f'"other"\t"{pairs[1].target}"']
+    world.suite["news"]["seen_in"] = write_lines(world.folder / "train.tsv", lines)
+    assert "2 of 7" in evaluate(world).notes[0]
+
+
+def test_training_text_that_is_not_there_or_not_plain_is_an_error(world):
+    world.suite["news"]["seen_in"] = write_lines(world.folder / "train.csv", [",".join(PAIRS[0])])
+    with pytest.raises(LlmmtError, match=r"train\.csv is not plain or tab-separated"):
+        evaluate(world)
     world.suite["news"]["seen_in"] = world.folder / "lost.txt"
     with pytest.raises(LlmmtError, match=r"lost\.txt: no such file"):
         evaluate(world)

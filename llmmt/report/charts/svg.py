@@ -42,7 +42,7 @@ def picture(width: int, height: float, label: str, parts: Iterable[str]) -> Mark
 
 
 def at_both_widths(draw: Callable[[int], Markup]) -> Markup:
-    """The page shows the one that fits, since scaling a wide chart down would shrink its text."""
+    """Draw a chart wide and narrow. Scaling the wide one down would make its text too small."""
     return draw(WIDE) + draw(NARROW)
 
 
@@ -78,7 +78,7 @@ def dot(x: float, y: float, radius: float, colour: str, hint: str) -> Markup:
 
 
 def text_width(words: str) -> float:
-    """An upper estimate, since only the viewer knows the font."""
+    """An upper estimate in pixels, since only the viewer knows the font."""
     return _LETTER * sum(
         1.7 if east_asian_width(x) in "WF" or x in "MWmw@" else 1.3 if x.isupper() else 1
         for x in words

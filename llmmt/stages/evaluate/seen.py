@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from llmmt.corpus.lines import read_lines
 from llmmt.corpus.overlap import comparable
+from llmmt.corpus.streams import format_of
 from llmmt.metrics.segments import encoding_of
 from llmmt.report.evaluation import Gap, Sentences
 from llmmt.runtime.errors import LlmmtError
@@ -13,6 +14,8 @@ from llmmt.runtime.files import require_file
 from llmmt.runtime.progress import progress
 from llmmt.stages.evaluate.suite import SuiteEntry
 from llmmt.stages.evaluate.texts import Texts
+
+_NOT_PLAIN_TEXT = {"csv", "json", "jsonl", "ndjson", "tmx", "xml", "xlf", "xliff", "po"}
 
 
 class Unseen(NamedTuple):
@@ -59,9 +62,17 @@ def _comparable_rows(text: Sentences) -> list[set[str]]:
 
 def _sentences_in(file: Path, wanted: frozenset[str], encoding: str) -> set[str]:
     """Those of `wanted` that are a line of `file`, or one of a line's tab-separated sides."""
+    if format_of(file) in _NOT_PLAIN_TEXT:  # read as lines, it would match nothing
+        raise LlmmtError(
+            f"seen_in: {file} is not plain or tab-separated text. Turn it into a .tsv file with "
+            "`llmmt data gather`."
+        )
     found: set[str] = set()
     lines = read_lines(require_file(file), encoding_of(file, encoding))
     for line in progress(f"searching {file.name}", None, "lines", iterable=lines):
         sides = list(map(comparable, line.split("\t")))
         found |= wanted.intersection([*sides, "".join(sides)])
+        if '"' in line:  # a spreadsheet puts quotes around a cell, and doubles those inside it
+            cells = (side[1:-1] for side in sides if side.startswith('"') and side.endswith('"'))
+            found |= wanted.intersection(cell.replace('""', '"') for cell in cells)
     return found
