@@ -3,17 +3,12 @@
 from pathlib import Path
 
 from llmmt.corpus.in_memory import shown_name
-from llmmt.corpus.lines import is_utf8, read_lines, without_blank_surplus
+from llmmt.corpus.lines import read_lines, without_blank_surplus
 from llmmt.runtime.errors import LlmmtError
 
 
-def encoding_of(path: Path, named: str) -> str:
-    """--encoding applies only to a file that is not UTF-8, which is what `translate` writes."""
-    return "utf-8" if named == "utf-8" or is_utf8(path) else named
-
-
 def read_segments(path: Path, encoding: str) -> list[str]:
-    lines = [line.strip() for line in read_lines(path, encoding_of(path, encoding))]
+    lines = [line.strip() for line in read_lines(path, encoding)]
     if not lines:
         raise LlmmtError(f"{shown_name(path)} is empty. Check the path, or the job that wrote it.")
     return lines

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from llmmt.corpus.lines import read_lines
 from llmmt.corpus.overlap import comparable
 from llmmt.corpus.streams import format_of
-from llmmt.metrics.segments import encoding_of
 from llmmt.report.evaluation import Gap, Sentences
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import require_file
@@ -68,7 +67,7 @@ def _sentences_in(file: Path, wanted: frozenset[str], encoding: str) -> set[str]
             "`llmmt data gather`."
         )
     found: set[str] = set()
-    lines = read_lines(require_file(file), encoding_of(file, encoding))
+    lines = read_lines(require_file(file), encoding)
     for line in progress(f"searching {file.name}", None, "lines", iterable=lines):
         sides = list(map(comparable, line.split("\t")))
         found |= wanted.intersection([*sides, "".join(sides)])

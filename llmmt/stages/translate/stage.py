@@ -18,7 +18,6 @@ from llmmt.corpus.spec import Encoding
 from llmmt.decode.backend import Backend, TranslationOptions
 from llmmt.decode.streams import ResumableFile, Tally, as_bytes, as_they_come
 from llmmt.metrics.comet.folder import CometFolder
-from llmmt.metrics.segments import encoding_of
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.compression import open_for_writing
 from llmmt.runtime.devices import default_device
@@ -145,9 +144,8 @@ def _release_gpu_memory() -> None:
 def _to_file(job: TranslateJob, backend: Backend, output: Output) -> Manifest:
     (source,) = output.inputs["source"]
     task = job.task(backend, job.langs)
-    encoding = encoding_of(source, job.encoding)
-    total = _check_file(source, encoding, backend, task)
-    source_text = text_fingerprint(read_lines(source, encoding))
+    total = _check_file(source, job.encoding, backend, task)
+    source_text = text_fingerprint(read_lines(source, job.encoding))
     if source_text == text_fingerprint([]) and not job.overwrite and _holds_text(output):
         raise LlmmtError(
             f"The source has no text, and {job.out} holds translations. Check the source, or "
@@ -158,7 +156,7 @@ def _to_file(job: TranslateJob, backend: Backend, output: Output) -> Manifest:
         file = ResumableFile(draft.path)
         if done := file.tally.lines:
             say(f"translate: resuming after line {done:,}")
-        lines = islice(read_lines(source, encoding), done, None)
+        lines = islice(read_lines(source, job.encoding), done, None)
         with progress(f"translating {source.name}", total, "lines", initial=done) as bar:
             for block in batched(lines, _block_lines(task)):
                 file.append(block, translate_lines(backend, task, job, block, bar.update))
@@ -178,9 +176,8 @@ def _to_stream(job: TranslateJob, out: IO[bytes]) -> None:
     backend, tally = job.open_backend(), Tally()
     task = job.task(backend, job.langs)
     if job.source:
-        encoding = encoding_of(job.source, job.encoding)
-        total = _check_file(job.source, encoding, backend, task)
-        blocks = batched(read_lines(job.source, encoding), _block_lines(task))
+        total = _check_file(job.source, job.encoding, backend, task)
+        blocks = batched(read_lines(job.source, job.encoding), _block_lines(task))
     else:
         total, blocks = None, as_they_come(_standard_input(job.encoding), _block_lines(task))
     with redirect_stdout(sys.stderr), progress("translating", total, "lines") as bar:
