@@ -60,8 +60,8 @@ def _variable_length(
 ) -> tuple[Tensor, None]:
     """`cu_seq_lens_q` holds where each example starts in the flattened rows, and then their end."""
     rows, heads, width, _size = query.shape
-    tokens = [x.transpose(1, 2).flatten(0, 1) for x in (query, key, value)]
-    output = flash_attention(*tokens, cu_seq_lens_q, width, dropout, scaling)
+    query, key, value = (x.transpose(1, 2).flatten(0, 1) for x in (query, key, value))
+    output = flash_attention(query, key, value, cu_seq_lens_q, width, dropout, scaling)
     return output.view(rows, width, heads, -1), None
 
 

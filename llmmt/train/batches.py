@@ -1,4 +1,4 @@
-"""Splitting an update among ranks and passes. Each rank works the split out for itself."""
+"""Splitting an update into micro-batches for gradient accumulation, the same way on every rank."""
 
 import heapq
 import math
@@ -21,7 +21,7 @@ _PADDING_SPAN = 16  # padding counts as examples this long: flash attention give
 
 class Update(NamedTuple):
     passes: Iterable[MicroBatch]
-    """This rank's share. Every rank gets as many, since ZeRO exchanges gradients after each."""
+    """This rank's micro-batches. All ranks get as many, as ZeRO exchanges gradients after each."""
     targets: int
     """The tokens that carry loss, over all ranks: what the summed loss is divided by."""
     tokens: int
@@ -29,7 +29,7 @@ class Update(NamedTuple):
 
 
 class Sharding(NamedTuple):
-    """A rank's place, and how much it takes at a time."""
+    """This rank, the number of ranks, and the micro-batch size."""
 
     rank: int
     ranks: int
@@ -79,7 +79,7 @@ class ExampleBatches:
     examples: Examples
     mean_length: float
     row_length: int | None
-    """What to fill each row to; None for a model that needs a row for each example."""
+    """The length to pack rows to; None for a model that needs a padded row for each example."""
     multiple: int = 1
     """Rows are lengthened to a multiple of this, which GPU kernels want."""
 
@@ -97,7 +97,7 @@ class ExampleBatches:
         return Update(map(self._batch, mine), targets, tokens)
 
     def _balance(self, indices: Ints, bins: int) -> list[Ints]:
-        """Longest first, each into the emptiest bin."""
+        """Split examples into bins of similar token counts: longest first, into the emptiest."""
         lengths = self.examples.lengths[indices]
         loads = [(0, place) for place in range(bins)]
         places = np.empty(len(indices), np.int64)

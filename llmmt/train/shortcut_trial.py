@@ -6,6 +6,7 @@ whole model would take more memory, and its rounding errors would grow with dept
 
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -63,9 +64,11 @@ class _Trial:
     def __init__(self, path: FastPath, sample: dict[str, Tensor], with_blocks: bool) -> None:
         self._path, self._sample = path, sample
         self._blocks = _one_of_each_kind(path) if with_blocks else []
-        self._calls = self._record_calls([])
-        recompute_blocks(path.objective, 0)
-        self._expected = self._results(self._calls)
+
+    @cached_property
+    def _plain(self) -> tuple[list[_Call], list[Tensor]]:
+        calls = self._record_calls([])
+        return calls, self._results(calls)
 
     def problem_with(self, short_cuts: Collection[ShortCut]) -> str | None:
         try:
@@ -76,7 +79,7 @@ class _Trial:
             return f"it fails ({type(error).__name__}: {' '.join(str(error).split())[:200]})"
 
     def _problem_with(self, short_cuts: Collection[ShortCut]) -> str | None:
-        path, calls = self._path, self._calls
+        path, (calls, expected) = self._path, self._plain
         if ShortCut.VARIABLE_LENGTH in short_cuts:  # blocks then take other arguments
             calls = self._record_calls([ShortCut.VARIABLE_LENGTH])
         path.switch(short_cuts)
@@ -87,7 +90,7 @@ class _Trial:
         is_coarse = path.fp8 or any(p.ndim > 2 for p in weights)
         dtype = next(p.dtype for p in path.objective.parameters() if p.requires_grad)
         tolerance = _COARSE_TOLERANCE if is_coarse else _TOLERANCES[dtype]
-        if not _all_agree(self._results(calls), self._expected, tolerance):
+        if not _all_agree(self._results(calls), expected, tolerance):
             return "its results differ from the plain path's"
         path.objective.train()
         try:
@@ -131,13 +134,15 @@ class _Trial:
     def _output_and_gradients(self, call: _Call) -> list[Tensor]:
         path, weights = self._path, [p for p in call.module.parameters() if p.requires_grad]
         sums = {weight: torch.zeros_like(weight, dtype=torch.float32) for weight in weights}
-        path.sum_gradients_in(lambda weight: sums.get(weight))  # type: ignore[arg-type,return-value]
+        path.sum_gradients_in(sums.get)
         hidden, *_ = (x for x in tree_leaves((call.args, call.kwargs)) if _is_float(x))
         hidden.requires_grad_()
         with torch.random.fork_rng([hidden.device] if hidden.is_cuda else []), path.kernels():
             torch.manual_seed(0)
             d_output = torch.randn_like(hidden)
-            output = tree_leaves(call.module(*call.args, **call.kwargs))[0]
+            # Copies, because a block may write to its inputs.
+            args, kwargs = tree_map_only(Tensor, torch.clone, (call.args, call.kwargs))
+            output = tree_leaves(call.module(*args, **kwargs))[0]
             d_hidden, *gradients = torch.autograd.grad(
                 output, [hidden, *weights], d_output if output.ndim else None, allow_unused=True
             )

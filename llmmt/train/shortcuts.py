@@ -1,8 +1,9 @@
 """The fast path's short cuts: which of them a job wants, and switching each on and off."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from enum import StrEnum
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -83,13 +84,13 @@ class FastPath:
             objective.use_variable_length(ShortCut.VARIABLE_LENGTH in on)
         self._arrange_blocks()
 
-    def sum_gradients_in(self, sum_of: Callable[[nn.Parameter], Tensor]) -> None:
+    def sum_gradients_in(self, sum_of: Callable[[Any], Tensor | None]) -> None:
         """Give each layer with fused accumulation the fp32 tensor to add to."""
         if ShortCut.FUSED_ACCUMULATION in self.on:
-            heads = [self.head] if self.head and self.head.is_fused else []
-            for layer in [*self._layers, *heads]:
-                if layer.weight.requires_grad:  # type: ignore[union-attr]
-                    layer.gradient_sum = sum_of(layer.weight)  # type: ignore[arg-type,assignment]
+            heads: list[Any] = [self.head] if self.head and self.head.is_fused else []
+            for layer in self._layers + heads:
+                if layer.weight.requires_grad:
+                    layer.gradient_sum = sum_of(layer.weight)
 
     def calibrate_fp8(self, sample: dict[str, Tensor]) -> None:
         """Take FP8's first scales from one plain pass, which leaves no gradients."""
@@ -100,11 +101,9 @@ class FastPath:
             self.objective.zero_grad()
             self._arrange_blocks()
 
-    @contextmanager
-    def kernels(self) -> Iterator[None]:
+    def kernels(self) -> AbstractContextManager[None]:
         """To be held around every forward and backward pass."""
-        with attention_kernels(cudnn_first=ShortCut.CUDNN in self.on):
-            yield
+        return attention_kernels(cudnn_first=ShortCut.CUDNN in self.on)
 
     def _arrange_blocks(self) -> None:
         plan = self.plan

@@ -127,7 +127,7 @@ class Worker:
     def _take_plan(self, plan: Plan) -> dict[str, Tensor]:
         """Switch on the short cuts that pass their trial, and return the micro-batch it used."""
         self.share = Sharding(self._group.rank, self._group.size, plan.micro_batch)
-        # oneDNN's layers are swapped in around the forward pass, which these would bypass.
+        # oneDNN is a mode around the forward pass, which these features bypass or break.
         self._uses_onednn = not (
             plan.compile or plan.recompute or self._settings.fp8 or plan.zero_stage == 3
         )
@@ -138,8 +138,8 @@ class Worker:
         sample = self._on_device(next(iter(passes)))
         self._path = FastPath(self._objective, plan, self._varying_shapes)
         wanted = self._path.wanted(sample, self._settings.fp8)
+        # For each short cut that the job wanted, "on" or why it is off.
         self.short_cuts = try_short_cuts(self._path, wanted, sample, self._group)
-        """For each short cut that the job wanted, "on" or why it is off."""
         if not self._path.head:
             say("This model's logits cannot be taken in slices, so its loss needs more memory")
         say(f"Short cuts: {', '.join(k for k, v in self.short_cuts.items() if v == ON) or 'none'}")

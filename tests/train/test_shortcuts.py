@@ -151,6 +151,14 @@ def test_fp8_peaks_are_the_largest_input_and_output_gradient():
     assert scales.grad.tolist() == [inputs.abs().max(), d_outputs.abs().max()]
 
 
+def test_compiled_and_recomputed_experts_keep_their_balancing_loss(start):
+    config = {"num_local_experts": 4, "output_router_logits": True, "router_aux_loss_coef": 1.0}
+    eager, compiled = random_model("mixtral", **config), random_model("mixtral", **config)
+    expected = learn(start(eager), eager)
+    worker = start(compiled, ShortCut.COMPILED, recompute=1, selective=True)
+    assert relative_error(learn(worker, compiled), expected) < 1e-4
+
+
 def test_selective_recomputation_repeats_no_product():
     def flops(count, selective):
         model = random_model("gpt_neox").train()

@@ -27,7 +27,7 @@ class TrainingEngine(Protocol):
         """Clip, update, and return the gradient's norm before clipping."""
 
     def read(self, parameter: nn.Parameter, slot: Slot) -> Tensor:
-        """The whole tensor. Every rank must ask, in the same order."""
+        """Gather the whole tensor. A collective: every rank must call it, in the same order."""
 
     def shard(self, parameter: nn.Parameter, slot: Slot) -> tuple[int, Tensor]:
         """This rank's part of the flattened tensor, and its offset. Needs no communication."""

@@ -1,4 +1,4 @@
-"""Muon: the blocks' matrices move along their momentum, made orthogonal.
+"""The Muon optimizer: each block matrix is updated by its orthogonalised momentum.
 
 AdamW, at a rate of zero, keeps that momentum. So Muon needs no state of its own, and works with
 every engine and checkpoint.

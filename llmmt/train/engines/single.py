@@ -19,7 +19,7 @@ class SingleDeviceEngine:
             for p in trainable(objective).values()
         }
         self._rounded = {p: master for p, master in self._masters.items() if p is not master}
-        self._small = [
+        self._small: list[Tensor] = [
             p
             for name, p in trainable(objective).items()
             if p in self._rounded and (p.ndim < 2 or "lora_" in name)

@@ -82,7 +82,7 @@ class ZeroEngine:
     def write(self, parameter: nn.Parameter, slot: Slot, value: Tensor) -> None:
         state = self._state
         set_weight, set_moment = state.safe_set_full_fp32_param, state.safe_set_full_optimizer_state
-        if self._sharded_weights:  # whose setters for whole tensors forget the last shard's padding
+        if self._sharded_weights:  # ZeRO-3's setters for whole tensors ignore the padding
             set_weight, set_moment = (
                 state.safe_set_local_fp32_param,
                 state.safe_set_local_optimizer_state,
@@ -93,7 +93,7 @@ class ZeroEngine:
 
 
 def _start_group_of_one() -> None:
-    """Offloading is DeepSpeed's, so one device may need it with no launcher."""
+    """Start a process group of one rank: offloading needs DeepSpeed even with no launcher."""
     os.environ.setdefault("LOCAL_RANK", "0")
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     if not torch.distributed.is_initialized():

@@ -61,7 +61,7 @@ class Hardware:
 
     @classmethod
     def at_hand(cls, group: ProcessGroup) -> Self:
-        """Ask before loading the model. Every rank gets the same answer: the weakest rank's."""
+        """This machine's devices, before the model is loaded. All ranks get the least of each."""
         device, host_memory = default_device(), available_host_memory()
         nodes = math.ceil(group.size / group.local_size)
         if device.type == "cuda":

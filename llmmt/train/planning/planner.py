@@ -18,7 +18,7 @@ from llmmt.train.settings import FitSettings, TrainSettings
 
 # A plan that takes more than this share of the memory must be this much faster to be chosen.
 _COMFORTABLE, _WORTH_THE_RISK = 0.965, 1.03
-_CPU_TOKENS = 2048  # more in one pass only spills out of the cache
+_CPU_TOKENS = 2048  # a larger pass no longer fits the CPU's cache
 # Each fallback keeps this share of what the chosen plan takes beyond the leanest.
 _FALLBACK_SHARES = (0.6, 0.25, 0)
 
@@ -164,7 +164,7 @@ class Planner:
         for config in self._zero_configs():
             shards_weights = config is not None and config["zero_optimization"]["stage"] == 3
             compiled = settings.compile
-            if compiled is None:  # ZeRO-3's hooks would break every block's graph into scraps
+            if compiled is None:  # ZeRO-3's hooks would break every block's graph at each layer
                 compiled = hardware.is_gpu and not shards_weights and not hardware.compile_problem
             # Uncompiled, selective recomputation passes every operation through Python.
             selectives = (False, True) if compiled and not shards_weights else (False,)

@@ -1,4 +1,4 @@
-"""A few real updates on random tokens, to measure what the plan only estimates."""
+"""A few real updates on random tokens, to measure the memory and time that the plan estimates."""
 
 import numpy as np
 from torch import nn
@@ -7,7 +7,7 @@ from llmmt.runtime.devices import peak_memory
 from llmmt.runtime.distributed import ProcessGroup
 from llmmt.runtime.progress import progress
 from llmmt.tokens.sequences import Ints
-from llmmt.train.batches import Sharding, Update
+from llmmt.train.batches import MicroBatch, Sharding, Update
 from llmmt.train.faults import check_compilers, explained_faults
 from llmmt.train.planning.plan import Measurement, Plan, Workload
 from llmmt.train.settings import TrainSettings
@@ -48,5 +48,9 @@ class _RandomRows:
 
     def update(self, indices: Ints, share: Sharding) -> Update:
         ids, tokens = self._ids, len(indices) * self._ids.shape[1]
-        batch = {"ids": ids, "picks": np.arange(ids.size - 1), "targets": ids.ravel()[1:]}
+        batch: MicroBatch = {
+            "ids": ids,
+            "picks": np.arange(ids.size - 1),
+            "targets": ids.ravel()[1:],
+        }
         return Update([batch] * share.passes(len(indices)), tokens, tokens)
