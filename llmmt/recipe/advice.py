@@ -1,10 +1,12 @@
 """Rewording a stage's errors for a recipe, where `--max-length` is `sft.max_length`."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any, get_args
 
 from llmmt.corpus.spec import ReadingSettings
+from llmmt.recipe.schema import System
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.settings import Settings
 
@@ -30,9 +32,19 @@ def _as_setting(option: re.Match[str], sections: Mapping[str, type[Settings]]) -
         return option[0]
     if name in ReadingSettings.model_fields:
         return f"the corpus's `{name}{assigned}`"
-    keys = [f"{key}." for key, settings in sections.items() if name in settings.model_fields]
     if name in ("dev", "replay", "mono_dev"):
-        keys, name = ["data."], "sft_dev" if name == "dev" and "sft" in sections else name
-    elif name in ("langs", "model", "directions", "baseline"):
-        keys = []
-    return f"`{''.join(keys[:1])}{name}{assigned}`"
+        return f"`data.{'sft_dev' if name == 'dev' and 'sft' in sections else name}`"
+    if name in ("langs", "directions", "baseline", "gpus"):
+        return f"`{name}{assigned}`"
+    for key, settings in sections.items():
+        if name in _settable(key, settings):
+            return f"`{key}.{name}{assigned}`"
+    return "`model`" if name == "model" else f"{option[0]} (which a recipe cannot set here)"
+
+
+def _settable(section: str, settings: type[Settings]) -> Collection[str]:
+    """A job also has fields that the recipe fills in itself, such as its inputs."""
+    if section not in System.model_fields:
+        return settings.model_fields
+    annotation: Any = System.model_fields[section].annotation
+    return (get_args(annotation) or [annotation])[0].model_fields

@@ -8,6 +8,7 @@ from typing import Any
 
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.spec import CorpusSpec
+from llmmt.recipe.late_tests import held_out_as_trained
 from llmmt.recipe.schema import KEPT, Item, System
 from llmmt.recipe.steps import RecipeSteps
 from llmmt.runtime.errors import LlmmtError
@@ -19,7 +20,7 @@ def fields_of(item: Item) -> dict[str, Any]:
     return item.model_dump(include={*CorpusSpec.model_fields, "langs"}, exclude_defaults=True)
 
 
-def as_part(item: Item) -> dict[str, Any]:
+def as_part(item: Part) -> dict[str, Any]:
     """With every reading option stated, so that it takes none from the step's main corpus."""
     return item.model_dump(include=set(Part.model_fields))
 
@@ -37,6 +38,8 @@ class Corpora:
     langs: Langs
     root: Path
     tests: list[Item]
+    all_devs: list[Item]
+    """Every system's `data.dev`."""
     seen: dict[str, list[Path]]
     """The whole run's `Graph.seen`, which this fills in."""
     used: list[Item] = field(default_factory=list)
@@ -92,24 +95,21 @@ class Corpora:
 
     def as_trained(
         self, stage: str, fields: dict[str, Any], held_out: Sequence[Item]
-    ) -> tuple[dict[str, Any], list[Item]]:
+    ) -> tuple[dict[str, Any], list[Part]]:
         """A step's fields with its held-out sets, and the test sets that came too late for it.
 
         Those stay in the training data, so that a new test set costs no finished training. Their
         overlapping sentences are left out of the evaluation instead.
         """
-        parts = list(map(as_part, held_out))
-        late = self.steps.tests_added_since_training(
-            stage, fields | {"held_out": parts}, self.tests
-        )
-        in_time = [part for place, part in enumerate(parts) if place not in late]
-        return fields | {"held_out": in_time}, [held_out[place] for place in late]
+        wanted = fields | {"held_out": list(map(as_part, held_out))}
+        parts, late = held_out_as_trained(self.steps, stage, wanted, self.tests, self.all_devs)
+        return fields | {"held_out": list(map(as_part, parts))}, late
 
-    def mark_seen(self, tests: Sequence[Item], training_text: Sequence[Path]) -> None:
+    def mark_seen(self, tests: Sequence[Part], training_text: Sequence[Path]) -> None:
         for test in tests:
             self.seen[str(test)] = sorted({*self.seen.get(str(test), []), *training_text})
 
-    def _overlap(self, item: Item, held_out: Sequence[Item], name: str) -> Path:
+    def _overlap(self, item: Item, held_out: Sequence[Part], name: str) -> Path:
         """A file of the pairs of `item` that share a side with these sets."""
         fields = fields_of(item) | {"held_out": list(map(as_part, held_out)), "overlap": "count"}
         return self.steps.add("exclude", name, self.name, **fields)

@@ -1,6 +1,7 @@
 """`llmmt run --dry-run`: each step's state, time and disk, and what would be downloaded."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
@@ -34,11 +35,11 @@ class DryRun(BaseModel):
     def __str__(self) -> str:
         rows = [["step", "state", "time", "disk"]]
         for x in self.steps:
-            known = x["seconds"] is not None
+            known, is_free = x["seconds"] is not None, x["state"] == "done" or x["seconds"] == 0
             figures = (
                 [duration(max(1, x["seconds"])), size_in_bytes(x["disk"])] if known else ["?", "?"]
             )
-            rows.append([x["out"], x["state"], *(["", ""] if x["state"] == "done" else figures)])
+            rows.append([x["out"], x["state"], *(["", ""] if is_free else figures)])
         reasons = [f"{x['out']}: {x['reason']}" for x in self.steps if x["reason"]]
         unknown = any(x["seconds"] is None and x["state"] != "done" for x in self.steps)
         total = (
@@ -66,19 +67,31 @@ def hardware_for(recipe: Recipe, may_assume: bool) -> "Hardware":
     return here
 
 
+def _when_idle(hardware: "Hardware") -> "Hardware":
+    """With the memory that the run's own training holds now counted as free."""
+    import psutil
+
+    from llmmt.train.planning.hardware import GIB, USABLE
+
+    host = max(hardware.host_memory, psutil.virtual_memory().total)
+    memory = hardware.card.gigabytes * USABLE * GIB if hardware.is_gpu else host / hardware.count
+    return replace(hardware, memory=max(hardware.memory, memory), host_memory=host)
+
+
 def most_disk(estimates: list[Estimate]) -> float:
     """Outputs add up, while each step's working files go when it ends."""
     return sum(x.disk for x in estimates) + max((x.working_disk for x in estimates), default=0)
 
 
 def dry_run(graph: Graph) -> DryRun:
-    hardware = hardware_for(graph.recipe, may_assume=True)
-    estimator, states = Estimator(graph, hardware), step_states(graph.steps)
-    listed = []
+    hardware, states = hardware_for(graph.recipe, may_assume=True), step_states(graph.steps)
+    if any(state.name == "running" for state in states.values()):
+        hardware = _when_idle(hardware)
+    estimator, listed = Estimator(graph, hardware), []
     for step in graph.steps:
         state, estimate = states[step.out], None
         try:
-            estimate = None if state.name == "done" else estimator.step(step)
+            estimate = None if state.name == "done" else estimator.step(step, state.work_left)
         except LlmmtError as error:
             state = State("refused", str(error))
         listed.append((step.stage_name, step.out, state, estimate))

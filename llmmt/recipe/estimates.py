@@ -40,6 +40,7 @@ _COPIED_BYTES_A_SECOND, _TOKENIZED_BYTES_A_SECOND = 20e6, 5e6
 _LEALLA_WEIGHTS, _BASE_ENCODER_WEIGHTS = 19e6, 85e6
 _INFERENCE_SHARE_OF_PEAK = 0.15
 _PROMPT_TOKENS = 20
+_SAVE_MINUTES, _MOST_CHECKPOINTS = 30, 3
 _PLANNED = {*TrainSettings.model_fields, "snapshot_every"} - {"seed"}
 
 
@@ -58,10 +59,13 @@ class Estimator:
         self._volumes: dict[str, Volume] = {}
         self._plans: dict[str, Estimate] = {}
 
-    def step(self, step: RecipeStep) -> Estimate | None:
+    def step(self, step: RecipeStep, work_left: float) -> Estimate | None:
         """None if a size is not known. Raises LlmmtError for training that cannot fit."""
+        if not work_left:
+            return Estimate(0, 0)
         with suppress(UnknownSize):
-            return self._training(step) if step.trains else self._preparation(step)
+            whole = self._training(step) if step.trains else self._preparation(step)
+            return whole._replace(seconds=work_left * whole.seconds)
         return None
 
     def evaluation(self) -> Estimate | None:
@@ -73,7 +77,8 @@ class Estimator:
             for entries in self._graph.systems.values():
                 with suppress(UnknownSize):  # such as outputs made elsewhere
                     size = self._sizes.of(next(iter(entries.values()))["path"])
-                    seconds += self._inference(size.parameters, volume.tokens())
+                    seeds = len({key.partition(":")[0] for key in entries})
+                    seconds += seeds * self._inference(size.parameters, volume.tokens())
             return Estimate(seconds, 4 * volume.bytes * len(self._graph.systems))
         return None
 
@@ -137,13 +142,15 @@ class Estimator:
         key = f"{size} {work} {count} {settings.model_dump_json(include=_PLANNED)}"
         if key not in self._plans:
             planner = Planner(size, work, self._hardware, settings)
-            seconds = planner.choose().seconds / slack * Schedule(settings, count).total
+            updates = Schedule(settings, count).total
+            seconds = planner.choose().seconds / slack * updates
             model = size.trainable * planner.costs.value_bytes
-            every = getattr(settings, "snapshot_every", None)
-            snapshots = Schedule(settings, count).total // every if every else 0
-            self._plans[key] = Estimate(
-                seconds, (1 + snapshots) * model, planner.costs.disk - model
-            )
+            snapshots = updates // (getattr(settings, "snapshot_every", None) or math.inf)
+            # A short run ends before it has written all the checkpoints that the plan allows for.
+            saves = seconds // (60 * (settings.save_minutes or _SAVE_MINUTES))
+            saves += updates // (settings.save_every or math.inf)
+            checkpoints = (planner.costs.disk - model) * min(1, saves / _MOST_CHECKPOINTS)
+            self._plans[key] = Estimate(seconds, (1 + snapshots) * model, checkpoints)
         return self._plans[key]
 
     def _inference(self, weights: float, tokens: float) -> float:

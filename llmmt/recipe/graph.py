@@ -7,7 +7,7 @@ from typing import Any
 
 from llmmt.corpus.languages import Langs
 from llmmt.recipe.corpora import Corpora
-from llmmt.recipe.earlier import earlier_jobs
+from llmmt.recipe.earlier import earlier_jobs, moved_inputs
 from llmmt.recipe.schema import Item, Recipe, System
 from llmmt.recipe.steps import RecipeStep, RecipeSteps
 from llmmt.recipe.wiring import Models, Wiring
@@ -65,16 +65,24 @@ class Graph:
         return test.model_copy(update={"seen_in": [*test.seen_in, *seen]}) if seen else test
 
 
-def build_graph(recipe: Recipe, root: Path, folder: Path, overwrite: bool) -> Graph:
+def build_graph(
+    recipe: Recipe, root: Path, folder: Path, overwrite: bool, with_curves: bool = True
+) -> Graph:
     """No corpus is read, and nothing is downloaded."""
-    # Twice: only the whole recipe shows which of the earlier outputs must keep their paths.
     earlier = earlier_jobs(folder)
-    survey = _graph(recipe, root, RecipeSteps(folder, overwrite, earlier))
-    reserved = [step.out for step in survey.steps if step.out in earlier]
-    return _graph(recipe, root, RecipeSteps(folder, overwrite, earlier, reserved))
+
+    def built(reserved: list[Path] | None) -> Graph:
+        return _graph(recipe, root, RecipeSteps(folder, overwrite, earlier, reserved), with_curves)
+
+    # A survey first: only the whole recipe shows which earlier outputs must keep their paths.
+    survey = list(built(None).steps) if earlier else []
+    if moves := moved_inputs(earlier, {path for step in survey for path in step.inputs}, root):
+        earlier = earlier_jobs(folder, moves)
+        survey = list(built(None).steps)
+    return built([step.out for step in survey if step.out in earlier])
 
 
-def _graph(recipe: Recipe, root: Path, steps: RecipeSteps) -> Graph:
+def _graph(recipe: Recipe, root: Path, steps: RecipeSteps, with_curves: bool) -> Graph:
     sets = recipe.tests.beside(root).root.items()
     suite = Suite.model_construct({name: _narrowed(x, recipe.langs) for name, x in sets})
     options = set(Item.model_fields) - {"langs"}
@@ -85,9 +93,10 @@ def _graph(recipe: Recipe, root: Path, steps: RecipeSteps) -> Graph:
     graph = Graph(recipe, steps, suite, _distinct(tests))
     # A set that must be applied for cannot be looked at; the report names it as missing.
     held_out = [x for x in graph.tests if x.availability(x.langs or recipe.langs).state != "apply"]
+    devs = [item.beside(root) for system in recipe.systems.values() for item in system.data.dev]
     for name, system in recipe.systems.items():
-        corpora = Corpora(steps, name, system, recipe.langs, root, held_out, graph.seen)
-        _add_system(graph, corpora)
+        corpora = Corpora(steps, name, system, recipe.langs, root, held_out, devs, graph.seen)
+        _add_system(graph, corpora, with_curves)
         graph.data = _distinct(graph.data + corpora.used)
         graph.devs = _distinct(graph.devs + corpora.devs)
         texts = [root / file for file in system.data.replay + system.data.mono_dev]
@@ -95,14 +104,14 @@ def _graph(recipe: Recipe, root: Path, steps: RecipeSteps) -> Graph:
     return graph
 
 
-def _add_system(graph: Graph, corpora: Corpora) -> None:
+def _add_system(graph: Graph, corpora: Corpora, with_curves: bool) -> None:
     name, system = corpora.name, corpora.system
     tested = list(dict.fromkeys(x.langs for x in graph.entries if _is_for(system, x.langs)))
     seeds: list[int | None] = [*system.seeds]
     for seed in seeds or [None]:
         wiring = Wiring(corpora, seed)
         made = {name: wiring.models()}
-        if points := wiring.snapshot_models():
+        if with_curves and (points := wiring.snapshot_models()):
             made |= {point.system: point.models for point in points if point.system != name}
             graph.curves[name] = {point.system: point.tokens for point in points}
         for shown_as, models in made.items():

@@ -1,8 +1,10 @@
 """Everything that can be found wrong with a run before its first training step."""
 
+import math
 import shutil
 from contextlib import AbstractContextManager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from llmmt.corpus.pairs import Corpus
 from llmmt.corpus.sets.catalogue import SetUnavailable
@@ -10,24 +12,30 @@ from llmmt.models.folders import ModelFolder
 from llmmt.recipe.advice import in_recipe_terms
 from llmmt.recipe.corpora import langs_of
 from llmmt.recipe.dry_run import hardware_for, most_disk
+from llmmt.recipe.earlier import work_folder
 from llmmt.recipe.estimates import Estimate, Estimator
 from llmmt.recipe.graph import Graph
 from llmmt.recipe.rehearsal import check_systems, try_metrics
 from llmmt.recipe.schema import Item
-from llmmt.recipe.states import step_states
+from llmmt.recipe.states import State, step_states
 from llmmt.recipe.steps import RecipeStep
+from llmmt.report.evaluation import Sentences
 from llmmt.report.layout import size_in_bytes
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.files import require_file
+from llmmt.runtime.files import emptied, require_file
+from llmmt.runtime.manifest import MANIFEST, Manifest
 from llmmt.runtime.progress import say
 from llmmt.stages.data.held_out import describe_overlap
 from llmmt.stages.data.pack import PackJob
 from llmmt.stages.evaluate.stage import EvaluateSettings
 from llmmt.stages.evaluate.texts import read_sets
 from llmmt.stages.llm.pretrain import PretrainJob
+from llmmt.stages.llm.sft.examples import prepare
+from llmmt.stages.llm.sft.prompts import prompts_of_run
 from llmmt.stages.llm.sft.settings import SftJob
+from llmmt.train.settings import TrainSettings
 
-_SMALL_BYTES = 2**28
+_SMALL_BYTES, _TOKENIZED_BYTES = 2**28, 2**26
 
 
 def about(step: RecipeStep) -> AbstractContextManager[None]:
@@ -44,42 +52,88 @@ def check_before_running(graph: Graph) -> dict[Path, Estimate]:
             raise LlmmtError(f"{found.places[0]}: no such file. Check the path, and `root`.")
     for file in graph.texts:
         require_file(file)
-    to_do = _steps_to_do(graph)
+    states = _checked_states(graph)
     with in_recipe_terms("evaluate", {"evaluate": EvaluateSettings}):
         graph.evaluation().check()
     for item in graph.tests + graph.data:
         with in_recipe_terms("tests" if item in graph.tests else "data", {}):
             _check_corpus(item, is_test=item in graph.tests)
     _warn_of_dev_overlap(graph)
-    for name in graph.seen:
-        say(
-            f"run: the test set {name} was added after training began. The models are kept, and "
-            "any of its sentences that are in their training data are left out for every system."
-        )
-    if any(step.trains for step in to_do):
-        texts = list(read_sets(graph.entries, graph.evaluation())[0].values())
-        check_systems(graph, texts)
-        try_metrics(graph, texts)
-    return _plan(graph, to_do)
+    if not _trainings(graph, states):
+        return {}
+    texts = _test_sentences(graph)
+    check_systems(graph, texts)
+    try_metrics(graph, texts)
+    return _plan(graph, states)
 
 
-def check_before_training(graph: Graph) -> None:
+def check_before_training(graph: Graph) -> dict[Path, State]:
     """Once the data is prepared: what needed a tokenizer, a model or a file that the run makes."""
-    if any(step.trains for step in _steps_to_do(graph)):
-        check_systems(graph, list(read_sets(graph.entries, graph.evaluation())[0].values()))
+    states = _checked_states(graph)
+    if trainings := _trainings(graph, states):
+        check_systems(graph, _test_sentences(graph))
+        _check_snapshots(graph, trainings)
+        _try_examples(graph, trainings)
+    return states
 
 
-def _steps_to_do(graph: Graph) -> list[RecipeStep]:
+def _trainings(graph: Graph, states: dict[Path, State]) -> list[RecipeStep]:
+    return [step for step in graph.steps if step.trains and states[step.out].work_left]
+
+
+def _test_sentences(graph: Graph) -> list[Sentences]:
+    return list(read_sets(graph.entries, graph.evaluation())[0].values())
+
+
+def _checked_states(graph: Graph) -> dict[Path, State]:
     """Raises for a step that would be refused, as its stage would only after those before it."""
     states = step_states(graph.steps)
-    to_do = [step for step in graph.steps if states[step.out].name != "done"]
-    for step in to_do:
+    for step in (step for step in graph.steps if states[step.out].name != "done"):
         with about(step):
+            if states[step.out].name == "running":
+                raise LlmmtError("another job is writing it. Wait for that; see `llmmt status`.")
             if states[step.out].name == "refused":
                 raise LlmmtError(states[step.out].reason)
             step.job.check()
             _check_model(graph, step)
-    return to_do
+    return states
+
+
+def _check_snapshots(graph: Graph, trainings: list[RecipeStep]) -> None:
+    """Refuse a quality curve whose pretraining would end before its first snapshot."""
+    from llmmt.train.schedule import Schedule
+
+    curves = [name for name, system in graph.recipe.systems.items() if system.quality_curve]
+    needed = {step.out for name in curves for step in graph.steps_for(name)}
+    for step in (step for step in trainings if step.out in needed):
+        if isinstance(job := step.job, PretrainJob) and job.snapshot_every:
+            counts = [Manifest.read(path / MANIFEST).results["rows"] for path in job.data]
+            weights = job.weights or [1] * len(counts)
+            rows = math.ceil(sum(map(math.prod, zip(counts, weights, strict=True))))
+            if (updates := Schedule(job, rows).total) <= job.snapshot_every:
+                with about(step):
+                    raise LlmmtError(
+                        f"it makes {updates:,} updates, so `quality_curve` would have no "
+                        "snapshot to score. Lower --snapshot-every."
+                    )
+
+
+def _try_examples(graph: Graph, trainings: list[RecipeStep]) -> None:
+    """Tokenize each small fine-tuning set, with the model that the one to be tuned starts from."""
+    tried = set()
+    for step in trainings if len(trainings) > 1 else ():
+        if not isinstance(step.job, SftJob) or work_folder(step.out).has_progress:
+            continue
+        job = step.job.model_copy(update={"model": graph.steps.origin(step.job.model)})
+        maker = graph.steps.making(job.model)
+        key = job.model_dump_json(exclude={*TrainSettings.model_fields, "out"})
+        size = sum(file.stat().st_size for file in [*job.corpus, *job.also.values()])
+        if key not in tried and size < _TOKENIZED_BYTES and (not maker or maker.out.exists()):
+            tried.add(key)
+            with about(step), TemporaryDirectory(prefix=".trial-", dir=graph.steps.folder) as work:
+                model = ModelFolder(job.model)
+                prompts = prompts_of_run(job, model, Path(work), None)
+                prepare(job, model, prompts, emptied(Path(work) / "examples"))
 
 
 def _check_model(graph: Graph, step: RecipeStep) -> None:
@@ -97,21 +151,25 @@ def _check_model(graph: Graph, step: RecipeStep) -> None:
         job.check_model(folder)
 
 
-def _plan(graph: Graph, to_do: list[RecipeStep]) -> dict[Path, Estimate]:
+def _plan(graph: Graph, states: dict[Path, State]) -> dict[Path, Estimate]:
     """Refuse training that does not fit this machine's memory or disk."""
-    # Under another launcher, the ranks may run on other machines than this one.
-    if not any(step.trains for step in to_do) or graph.recipe.launcher:
+    if graph.recipe.launcher:  # the ranks may run on other machines than this one
         return {}
     estimator, estimates = Estimator(graph, hardware_for(graph.recipe, may_assume=False)), {}
-    for step in to_do:
+    for step in (step for step in graph.steps if states[step.out].work_left):
         with about(step):
-            if estimate := estimator.step(step):
+            if estimate := estimator.step(step, states[step.out].work_left):
                 estimates[step.out] = estimate
     folder = graph.steps.folder
     free = shutil.disk_usage(next(x for x in (folder, *folder.parents) if x.exists())).free
-    # What a resumed step has written is counted twice, and the data's size is only a guess.
+    # The estimates include what a resumed step has written already.
     written = sum(x.stat().st_size for x in folder.glob("*/*.partial/**/*") if x.is_file())
-    training = [estimates[step.out] for step in to_do if step.trains and step.out in estimates]
+    # The data's size is only a guess, so it gets a warning. A replaced model frees its own space.
+    training = [
+        estimate._replace(disk=0) if step.out.exists() else estimate
+        for step in _trainings(graph, states)
+        if (estimate := estimates.get(step.out))
+    ]
     if (needed := most_disk(training)) > free + written:
         raise LlmmtError(
             f"Training needs about {size_in_bytes(needed)} for its models and checkpoints, but "

@@ -26,7 +26,7 @@ def try_metrics(graph: Graph, texts: list[Sentences]) -> None:
     used: list[tuple[str, ScoreSettings]] = [("evaluate", graph.evaluation())]
     used += [("sft", job.scoring) for job in jobs if isinstance(job, SftJob) and job.scoring]
     for section, settings in {(key, str(x)): (key, x) for key, x in used}.values():
-        with in_recipe_terms(section, {section: type(settings)}):
+        with in_recipe_terms(section, {section: SftJob if section == "sft" else EvaluateSettings}):
             scorer = Scorer(settings)
             for text in {text.langs: text for text in texts}.values():
                 sources, references = text.sources[:_TRIED_LINES], text.references[:_TRIED_LINES]
@@ -101,7 +101,7 @@ def refuse_other_language(evaluation: Evaluation, systems: Mapping[str, System])
     files = {key.partition(":")[0] for key, system in systems.items() if not system.is_model}
     for result in (result for result in evaluation.results if result.system in files):
         checks = result.runs[0].checks
-        if 2 * (wrong := checks.wrong_language + checks.copied) > checks.lines:
+        if 2 * (wrong := checks.wrong_language + (checks.copied or 0)) > checks.lines:
             raise LlmmtError(
                 f"system {result.system}: {wrong:,} of its {checks.lines:,} lines for "
                 f"{result.test_set} {result.langs} are not in the target language. Check which "

@@ -1,7 +1,9 @@
 """`llmmt run`: a recipe's steps, each done only if its output is missing or stale."""
 
 import gc
+import sys
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +17,8 @@ from llmmt.recipe.graph import Graph, build_graph
 from llmmt.recipe.preflight import about, check_before_running, check_before_training
 from llmmt.recipe.reading import read_recipe
 from llmmt.recipe.rehearsal import refuse_other_language
+from llmmt.recipe.schema import Recipe
+from llmmt.recipe.states import step_states
 from llmmt.recipe.status import LOG, record_steps
 from llmmt.recipe.steps import RecipeStep
 from llmmt.report.terminal import PrintableEvaluation
@@ -71,8 +75,7 @@ def run(job: RunJob) -> Outcome | DryRun:
         )
     recipe, folder = read_recipe(job.recipe, job.overrides), job.out.resolve()
     root = folder / "generated" if recipe.generated_corpus else recipe.root.expanduser().resolve()
-    graph = build_graph(recipe, root, folder, job.overwrite)
-    graph.steps.redo(name for name in job.redo if name != "report")
+    graph = _first_graph(job, recipe, root, folder)
     if job.dry_run:
         return dry_run(graph)
     if recipe.generated_corpus:
@@ -81,45 +84,82 @@ def run(job: RunJob) -> Outcome | DryRun:
     estimates = {out: x.seconds for out, x in check_before_running(graph).items()}
     with logging_to(folder / LOG):
         say(f"run: {' '.join([job.recipe, *job.overrides])}")
+        _announce(graph)
         runner = _Runner(estimates, redo_report="report" in job.redo)
         runner.make_systems(graph)
-        if any(system.quality_curve for system in recipe.systems.values()):
+        if curves := [name for name, system in recipe.systems.items() if system.quality_curve]:
             # Only a finished pretraining shows which snapshots there are to fine-tune.
             graph = build_graph(recipe, root, folder, job.overwrite)
+            for name in (name for name in curves if name not in graph.curves):
+                say(f"run: {name} has no quality curve, as its pretraining left no snapshots")
             runner.make_systems(graph)
         evaluation = runner.report(graph, None)
     return Outcome(**dict(evaluation), shown_samples=recipe.samples)
 
 
+def _first_graph(job: RunJob, recipe: Recipe, root: Path, folder: Path) -> Graph:
+    """Without quality curves if a pretraining may be replaced, as its snapshots would be too."""
+
+    def built(with_curves: bool) -> Graph:
+        graph = build_graph(recipe, root, folder, job.overwrite, with_curves)
+        graph.steps.redo(name for name in job.redo if name != "report")
+        return graph
+
+    if not (graph := built(True)).curves:
+        return graph
+    states = step_states(graph.steps)
+    pretrained = [x.out for x in graph.steps if x.stage_name == "pretrain" and x.out.exists()]
+    return built(False) if any(states[out].work_left for out in pretrained) else graph
+
+
+def _announce(graph: Graph) -> None:
+    for out, difference in graph.steps.variants.items():
+        say(f"run: {out.relative_to(graph.steps.folder)} is {difference}")
+    for name in graph.seen:
+        say(
+            f"run: the test set {name} was added after training began. The models are kept, and "
+            "any of its sentences that are in their training data are left out for every system."
+        )
+
+
 class _Runner:
     def __init__(self, estimates: dict[Path, float], redo_report: bool) -> None:
         self._estimates, self._redo_report = estimates, redo_report
-        self._visited: set[Path] = set()
+        self._order: list[Path] = []
+        self._done: set[Path] = set()
+        self._reported: list[str] = []
 
     def make_systems(self, graph: Graph) -> None:
         """Score what needs no training, prepare all data, then train, the baseline first.
 
         So whatever can fail does so early, and the report grows system by system.
         """
-        steps, baseline = graph.steps, graph.recipe.baseline
-        needs = {name: graph.steps_for(name) for name in graph.systems}
-        ready = [name for name in needs if not needs[name]]
-        waiting = sorted((x for x in needs if needs[x]), key=lambda name: name != baseline)
+        steps, states = graph.steps, step_states(graph.steps)
+        names = sorted(graph.systems, key=lambda name: name != graph.recipe.baseline)
+        needs = {name: graph.steps_for(name) for name in names}
         preparing = [x for x in steps if not any(y.trains for y in steps.needed_for([x.out]))]
-        order = [*preparing, *(step for name in waiting for step in needs[name]), *steps]
+        order = [*preparing, *(step for name in names for step in needs[name]), *steps]
         self._order = list(dict.fromkeys(step.out for step in order))
-        record_steps(steps.folder, {out: self._estimates.get(out) for out in self._order})
-        if ready and any(not step.out.exists() for step in steps):
-            # What overlaps the training data is known only once that is prepared.
-            self._do(graph, steps.needed_for(path for x in graph.seen.values() for path in x))
-            refuse_other_language(self.report(graph, ready), graph.evaluation(ready).system)
+        self._mark_done(graph, (out for out in states if states[out].name == "done"))
+        # A finished model whose data must first be compared would drop out of an early report.
+        if not any(state.awaits_input and not state.work_left for state in states.values()):
+            self._report_so_far(graph, needs)
         self._do(graph, preparing)
-        check_before_training(graph)
-        for name in waiting:
-            ready.append(name)
-            if self._do(graph, needs[name]) and name != waiting[-1]:
-                self.report(graph, ready)
+        states = check_before_training(graph)
+        self._mark_done(graph, (out for out in states if states[out].name == "done"))
+        for name in names:
+            self._report_so_far(graph, needs)
+            self._do(graph, needs[name])
         self._do(graph, steps)  # such as models of directions that no test set has
+
+    def _report_so_far(self, graph: Graph, needs: dict[str, list[RecipeStep]]) -> None:
+        """Rewrite the report if more systems are finished, though not all."""
+        ready = [name for name in needs if all(step.out in self._done for step in needs[name])]
+        if ready not in ([], self._reported, list(needs)):
+            self._reported = ready
+            # What overlaps the training data is known only once that is prepared.
+            self._do(graph, graph.steps.needed_for(chain(*graph.seen.values())))
+            refuse_other_language(self.report(graph, ready), graph.evaluation(ready).system)
 
     def report(self, graph: Graph, systems: list[str] | None) -> PrintableEvaluation:
         job = graph.evaluation(systems)
@@ -130,26 +170,36 @@ class _Runner:
             say(f"run: {job.out / 'report.html'} now has {', '.join(systems)}")
         return evaluation
 
-    def _do(self, graph: Graph, steps: Iterable[RecipeStep]) -> bool:
-        """Whether any of these steps had to be done."""
-        worked = False
-        for step in (step for step in steps if step.out not in self._visited):
-            self._visited.add(step.out)
+    def _do(self, graph: Graph, steps: Iterable[RecipeStep]) -> None:
+        for step in [step for step in steps if step.out not in self._done]:
             with about(step):
                 if not step.job.output().finished():
                     place = f"{self._order.index(step.out) + 1}/{len(self._order)}"
                     say(f"\n[{place}] {step.out.relative_to(graph.steps.folder)}")
                     say(str(_run_step(step, graph)))
-                    worked = True
-        return worked
+            graph.steps.set_redo(step.out, False)
+            self._mark_done(graph, [step.out])
+
+    def _mark_done(self, graph: Graph, outputs: Iterable[Path]) -> None:
+        self._done.update(outputs)
+        left = {out: None if out in self._done else self._estimates.get(out) for out in self._order}
+        record_steps(graph.steps.folder, left)
 
 
 def _run_step(step: RecipeStep, graph: Graph) -> Manifest:
     recipe = graph.recipe
     launcher = recipe.launcher or (deepspeed_launcher(recipe.gpus) if recipe.gpus > 1 else None)
     if launcher and STAGES[step.stage_name].distributed:
+        _release_memory()
         return Manifest(**run_launched(launcher, step.stage_name, step.job, graph.steps.folder))
     manifest = step.stage.run(step.job)
     if step.trains:
-        gc.collect()  # hooks tie a trained model into cycles, and the next step needs its memory
+        _release_memory()
     return manifest
+
+
+def _release_memory() -> None:
+    """Free what training or scoring left in this process, for the next step or its ranks."""
+    gc.collect()  # hooks tie a model into cycles
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()

@@ -1,6 +1,5 @@
 """`llmmt status`: how far a run has come, whether it is running or has stopped."""
 
-import fcntl
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from llmmt.recipe.earlier import earlier_jobs, work_folder
+from llmmt.recipe.states import is_running
 from llmmt.report.layout import aligned, duration
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import replace_file
@@ -64,7 +64,7 @@ class RunStatus(BaseModel):
 
 
 def record_steps(folder: Path, seconds: dict[Path, float | None]) -> None:
-    """Store a run's steps in order, each with its estimated time, for `status` to read."""
+    """Store a run's steps in order, with the estimated time of those to do, for `status`."""
     planned = {str(out.relative_to(folder)): estimate for out, estimate in seconds.items()}
     replace_file(folder / _STEPS, _Planned.dump_json(planned, indent=2))
 
@@ -91,7 +91,7 @@ def _planned(folder: Path) -> dict[str, float | None]:
 
 def _step(name: str, out: Path, estimate: float | None) -> StepStatus:
     work = work_folder(out)
-    running = _is_locked(work.path / "lock")
+    running = is_running(out)
     if progress := TrainingStatus.read(work.path):
         figures = progress.model_dump(include=set(StepStatus.model_fields))
         # A stopped run goes on from its checkpoint.
@@ -102,23 +102,12 @@ def _step(name: str, out: Path, estimate: float | None) -> StepStatus:
         return StepStatus(
             out=name, state="running" if running else "stopped", seconds_left=estimate
         )
-    if not manifest_of(out).is_file():
+    if estimate or not manifest_of(out).is_file():  # an old output may be awaiting replacement
         return StepStatus(out=name, state="to do", seconds_left=estimate)
     results = Manifest.read(manifest_of(out)).results
     figures = {key: results.get(key) for key in ("updates", "dev_loss", "tokens_per_second")}
     loss, update = results.get("train_loss"), results.get("updates")
     return StepStatus(out=name, state="done", update=update, loss=loss, **figures)
-
-
-def _is_locked(lock: Path) -> bool:
-    try:
-        with lock.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False
 
 
 def _last_logged(log: Path) -> str | None:

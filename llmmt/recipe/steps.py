@@ -5,16 +5,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from llmmt.recipe.earlier import EarlierJob, identity, relative_json
+from llmmt.recipe.earlier import EarlierJobs, identity, input_paths, models_made_from
 from llmmt.runtime.errors import LlmmtError, suggestion
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import OutputJob
 from llmmt.runtime.settings import Role, Settings, Stage
-from llmmt.stages.data.gather import Part
 from llmmt.stages.table import STAGES
 from llmmt.train.settings import TrainSettings
 
@@ -40,18 +39,8 @@ class RecipeStep:
         return isinstance(self.job, TrainSettings)
 
     @cached_property
-    def named_paths(self) -> list[Path]:
-        """Every absolute path among its settings, but for its own output."""
-        texts = _texts(self.job.model_dump(mode="json", exclude={"out"}))
-        return [Path(text) for text in texts if text.startswith("/")]
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _texts(inner)
-    elif isinstance(value, str):
-        yield value
+    def inputs(self) -> list[Path]:
+        return input_paths(self.job)
 
 
 @dataclass
@@ -60,13 +49,15 @@ class RecipeSteps:
 
     folder: Path
     overwrite: bool
-    earlier: Mapping[Path, EarlierJob]
+    earlier: EarlierJobs
     reserved: Sequence[Path] | None = None
     """The earlier outputs that the recipe still wants. Each keeps its path, whatever systems come
     and go. None for the survey that finds them, in which new jobs get no real path."""
+    variants: dict[Path, str] = field(default_factory=dict)
+    """For each new variant of a finished model, which model that is and how they differ."""
     _steps: dict[Path, RecipeStep] = field(default_factory=dict)
-    _paths: dict[str, Path] = field(default_factory=dict)
-    """By identity."""
+    _keys: dict[Path, str] = field(default_factory=dict)
+    """Each step's identity."""
 
     def __iter__(self) -> Iterator[RecipeStep]:
         return iter(self._steps.values())
@@ -104,10 +95,12 @@ class RecipeSteps:
             chosen = [out for out in self._steps if out.is_relative_to(self.folder / name)]
             if not chosen:
                 raise LlmmtError(f"--redo: the run has no step {name}. {suggestion(name, known)}")
-            for step in map(self._steps.__getitem__, chosen):
-                self._steps[step.out] = replace(
-                    step, job=step.job.model_copy(update={"redo": True})
-                )
+            for out in chosen:
+                self.set_redo(out, True)
+
+    def set_redo(self, out: Path, redo: bool) -> None:
+        step = self._steps[out]
+        self._steps[out] = replace(step, job=step.job.model_copy(update={"redo": redo}))
 
     def making(self, path: str | Path) -> RecipeStep | None:
         """The step whose output is, or holds, `path`."""
@@ -120,7 +113,7 @@ class RecipeSteps:
         while waiting:
             if (step := self.making(waiting.pop())) and step.out not in needed:
                 needed.add(step.out)
-                waiting += step.named_paths
+                waiting += step.inputs
         return [step for step in self if step.out in needed]
 
     def origin(self, model: str | Path) -> str:
@@ -131,63 +124,51 @@ class RecipeSteps:
             model = parent
         return str(model)
 
-    def tests_added_since_training(
-        self, stage: str, fields: Mapping[str, Any], tests: Sequence[Part]
-    ) -> list[int]:
-        """The places in `fields["held_out"]` of the test sets that an earlier such step lacked.
-
-        Holding them out now would change the data that the folder's models were trained on.
-        """
-        if not any(earlier.holds_training for earlier in self.earlier.values()):
-            return []
-        job = STAGES[stage].load().job_type.parse({**fields, "out": self.folder})
-        now, known = self._as_text(job.held_out, self.folder), self._as_text(tests, self.folder)
-        fewest = None
-        for earlier in (x for x in self.earlier.values() if x.stage == stage):
-            then = self._as_text(getattr(earlier.job, "held_out"), earlier.folder)  # noqa: B009
-            added = [place for place, part in enumerate(now) if part not in then]
-            kept = [part for place, part in enumerate(job.held_out) if place not in added]
-            as_then = identity(stage, job.model_copy(update={"held_out": kept}), self.folder)
-            if as_then == earlier.identity and all(now[place] in known for place in added):
-                fewest = added if fewest is None else min(fewest, added, key=len)
-        return fewest or []
-
-    @staticmethod
-    def _as_text(parts: Sequence[Part], folder: Path) -> list[str]:
-        dumps = (part.model_dump(mode="json", include=set(Part.model_fields)) for part in parts)
-        return [relative_json(dump, folder) for dump in dumps]
-
     def _path_for(self, stage: str, job: OutputJob, owner: str) -> Path:
-        key = identity(stage, job, self.folder)
-        places = self.earlier if self.reserved is None else self.reserved
-        same = [path for path in places if self.earlier[path].identity == key]
-        here = self.earlier.get(job.out)
-        # If a job was done twice, each system keeps its own output.
-        if here and here.identity == key and (job.out in same or job.out not in self._steps):
+        key = identity(stage, job)
+        same = [
+            path
+            for path, earlier in self.earlier.items()
+            if key in earlier.identities and self._keys.get(path, key) == key
+        ]
+        if job.out in same:  # if a job was done twice, each system keeps its own output
             out = job.out
         else:
-            out = self._paths.get(key) or next(iter(same), None) or self._new_path(job, owner)
-        self._paths.setdefault(key, out)
+            shared = [path for path, other in self._keys.items() if other == key]
+            out = next(iter(shared + same), None) or self._new_path(job, owner)
+        self._keys[out] = key
         return out
 
     def _new_path(self, job: OutputJob, owner: str) -> Path:
         if self.reserved is None:  # so that no step after this one is mistaken for an old job
             return self.folder / "unplaced" / str(len(self._steps))
         suffix = job.out.suffix if job.out.suffix in (".tsv", ".txt") else ""
-        stem, label = job.out.name.removesuffix(suffix), owner
-        if job.out in self.earlier and self._holds_other_model(job.out, job):
-            label = _variant_label(job, self.earlier[job.out].job)
-        for number in count():
-            name = [stem, f"{stem}.{label}"][number] if number < 2 else f"{stem}.{label}.{number}"
-            path = job.out.with_name(name + suffix)
-            taken = path in self.reserved or path in self._steps
-            if not taken and not self._holds_other_model(path, job):
-                break
+        stem, differences = job.out.name.removesuffix(suffix), self._differences(job.out, job)
+        label = _variant_label(job, self.earlier[job.out].job) if differences else owner
+        names = chain([stem, f"{stem}.{label}"], (f"{stem}.{label}.{n}" for n in count(2)))
+        paths = (job.out.with_name(name + suffix) for name in names)
+        path = next(path for path in paths if self._is_free(path, job, owner))
+        if differences:
+            beside = job.out.relative_to(self.folder)
+            self.variants[path] = f"a variant of {beside}, which is kept: {'; '.join(differences)}"
         return path
 
-    def _holds_other_model(self, path: Path, job: OutputJob) -> bool:
+    def _is_free(self, path: Path, job: OutputJob, owner: str) -> bool:
+        if path in (self.reserved or ()) or path in self._steps or self._differences(path, job):
+            return False
+        # Jobs are known by their inputs' paths. If new data took the path of a dropped system's,
+        # that system's models would be mistaken for this one's.
+        models = self._models_made_from.get(path, ())
+        is_own = any(re.match(rf"{re.escape(owner)}($|[.@])", name) for name in models)
+        return is_own or not models or isinstance(job, TrainSettings)
+
+    def _differences(self, path: Path, job: OutputJob) -> list[str]:
         earlier = None if self.overwrite else self.earlier.get(path)
-        return earlier is not None and earlier.is_other_model_than(job, self.folder)
+        return earlier.model_differences(job) if earlier else []
+
+    @cached_property
+    def _models_made_from(self) -> dict[Path, set[str]]:
+        return models_made_from(self.earlier)
 
 
 def _variant_label(job: OutputJob, other: OutputJob) -> str:

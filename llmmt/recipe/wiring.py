@@ -54,12 +54,7 @@ class Wiring:
                 models = self._finished(self._tuned(model, name), name)
                 tokens = results["tokens"] * update // results["updates"]
                 points.append(CurvePoint(name, tokens, models))
-        if not points:
-            raise LlmmtError(
-                f"system {self.name}: {earlier.path} has no snapshot before its last update. Lower "
-                "pretrain.snapshot_every and train it again with --redo, or drop quality_curve."
-            )
-        return [*points, CurvePoint(self.name, results["tokens"], {})]
+        return [*points, CurvePoint(self.name, results["tokens"], {})] if points else []
 
     def _finished(self, models: Models, name: str) -> Models:
         return {

@@ -8,6 +8,8 @@ import transformers
 
 import llmmt
 from llmmt.corpus.pairs import Pair, write_pairs
+from llmmt.recipe.advice import in_recipe_terms
+from llmmt.stages.llm.sft.settings import SftJob
 from llmmt.train.planning import hardware
 from llmmt.train.worker import Worker
 
@@ -103,6 +105,20 @@ def test_a_disk_too_small_for_the_checkpoints(run, monkeypatch, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_advice_is_given_as_settings_of_the_recipe(run):
+def test_a_quality_curve_without_a_snapshot(run):
+    with pytest.raises(llmmt.LlmmtError, match=r"2 updates.* Lower `pretrain.snapshot_every`"):
+        run("quality_curve=true", "pretrain.snapshot_every=2")
+
+
+def test_fine_tuning_that_would_have_no_examples_after_its_pretraining(run):
     with pytest.raises(llmmt.LlmmtError, match=r"Check `data.sft_dev` and `sft.max_length`"):
-        run("sft.max_length=5", "pretrain=null")
+        run("sft.max_length=5")
+
+
+def test_advice_names_only_settings_that_a_recipe_has():
+    with pytest.raises(llmmt.LlmmtError) as raised, in_recipe_terms("x", {"sft": SftJob}):
+        raise llmmt.LlmmtError("Use --no-start-token, --epochs 2, --model or --also.")
+    assert str(raised.value) == (
+        "x: Use `sft.start_token=false`, `sft.epochs=2`, `model` or --also (which a recipe cannot "
+        "set here)."
+    )

@@ -1,6 +1,7 @@
 """Variants, late test sets, the growing report, the dry run's states, and `status`."""
 
 import json
+import shutil
 
 import pytest
 
@@ -12,8 +13,12 @@ from tests.recipe.runs import redone, written
 ONE = "systems={mono: null}"
 
 
-def states(run, *overrides):
-    return {step["out"]: step["state"] for step in run(*overrides, dry_run=True).steps}
+def states(run, *overrides, **named):
+    return {step["out"]: step["state"] for step in run(*overrides, dry_run=True, **named).steps}
+
+
+def seconds(dry_run):
+    return {step["out"]: step["seconds"] for step in dry_run.steps}
 
 
 def test_a_variant_lives_beside_the_finished_model(run, tmp_path):
@@ -72,6 +77,7 @@ def test_the_baseline_comes_first_and_a_stopped_run_shows_how_far_it_is(run, tmp
     def watched(worker, *arguments):
         if (out / "sft/mono.partial/checkpoints/step-2").exists():
             seen.append(llmmt.status(out))
+            assert states(run, *changes)["sft/mono"] == "running"
             raise KeyboardInterrupt
         return learn(worker, *arguments)
 
@@ -91,7 +97,45 @@ def test_the_baseline_comes_first_and_a_stopped_run_shows_how_far_it_is(run, tmp
     assert "stopped: KeyboardInterrupt" in str(llmmt.status(out))
     assert "dev loss" in (out / "run.log").read_text()
     assert states(run, *changes)["sft/mono"] == "resumes"
+    whole = llmmt.run("recipe.yaml", [*changes, "baseline=mix"], out="empty", dry_run=True)
+    left = seconds(run(*changes, dry_run=True))["sft/mono"] / seconds(whole)["sft/mono"]
+    assert left == pytest.approx(1 - last.update / 9, rel=0.05)
     assert states(run, *changes, "sft.seed=2")["sft/mono"] == "refused"
+    assert states(run, *changes, redo="sft/mono")["sft/mono"] == "refused"
+
+
+def test_a_run_too_short_for_a_checkpoint_needs_no_disk_for_one(run):
+    short, saving = (
+        run(ONE, "sft=null", f"pretrain={{max_steps: 9, batch_size: 4, {x}}}", dry_run=True).disk
+        for x in ("", "save_every: 2")
+    )
+    weights = 400 * 16 + 12 * 16**2
+    assert saving - short > 2 * 12 * weights
+
+
+def test_a_finished_system_stays_in_the_report_and_is_not_trained_again_in_vain(
+    run, tmp_path, monkeypatch
+):
+    out = tmp_path / "out"
+    run(ONE)
+    shutil.rmtree(out / "rows")
+    assert seconds(run(ONE, dry_run=True))["pretrain/mono"] == 0
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Worker, "learn", interrupt)
+    more = "systems={base: {pretrain: null, sft: null}, mix: {pack: {layout: mix}}, mono: null}"
+    with pytest.raises(KeyboardInterrupt):
+        run(more, "baseline=base")
+    assert json.loads((out / "report/report.json").read_bytes())["systems"] == ["base", "mono"]
+
+    with pytest.raises(KeyboardInterrupt):
+        run(ONE, redo="pretrain", overwrite=True)
+    assert {x.out: x.state for x in llmmt.status(out).steps}["sft/mono"] == "to do"
+    shutil.rmtree(out / "pretrain")
+    with pytest.raises(llmmt.LlmmtError, match="sft/mono: it was made from pretrain/mono, which"):
+        run(ONE)
 
 
 def test_a_quality_curve_tunes_and_scores_each_snapshot(run, tmp_path):
@@ -104,3 +148,7 @@ def test_a_quality_curve_tunes_and_scores_each_snapshot(run, tmp_path):
     assert outcome.curves == {"mono": {"mono.step-2": tokens // 2, "mono": tokens}}
     tuned = json.loads((tmp_path / "out/sft/mono.step-2/manifest.json").read_text())
     assert tuned["settings"]["model"].endswith("pretrain/mono/snapshots/step-2")
+
+    sparser = "pretrain={max_steps: 4, batch_size: 4, snapshot_every: 3}"
+    changes = [ONE, sparser, "quality_curve=true", "directions=en-ja"]
+    assert run(*changes, redo="pretrain", overwrite=True).systems == ["mono", "mono.step-3"]

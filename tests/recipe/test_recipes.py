@@ -292,5 +292,5 @@ def test_the_steps_of_a_folder_keep_their_paths_under_any_spelling(run, tmp_path
         step.stage.run(step.job)
         record = manifest_of(step.out)
         record.write_text(record.read_text().replace("en-ja", "eng_latn-jpn_jpan"))
-    found = {path: job.identity for path, job in earlier_jobs(out).items()}
-    assert found == {step.out: identity(step.stage_name, step.job, out) for step in steps}
+    found = {path: job.identities for path, job in earlier_jobs(out).items()}
+    assert found == {step.out: {identity(step.stage_name, step.job)} for step in steps}
