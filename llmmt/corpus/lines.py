@@ -6,7 +6,6 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from llmmt.corpus.streams import is_utf8 as is_utf8
 from llmmt.corpus.streams import open_text
 from llmmt.runtime.errors import LlmmtError
 
