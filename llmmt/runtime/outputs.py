@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -305,6 +305,10 @@ class Output:
         draft.manifest.entries = sorted(visible_names(draft.path) - {MANIFEST})
         draft.manifest.files = file_sizes(draft.path)
         draft.manifest.write(draft.path / MANIFEST)
+        # safetensors writes for the owner alone, whereas the manifest has the umask's mode.
+        for weights in draft.path.rglob("*.safetensors"):
+            with suppress(OSError):  # some network disks have no modes to set
+                shutil.copymode(draft.path / MANIFEST, weights)
         if self.path.exists():
             self.path.rename(self.work / "replaced")
         draft.path.rename(self.path)

@@ -9,7 +9,9 @@ import stat
 import subprocess
 from contextlib import suppress
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import llmmt
 from llmmt import LlmmtError
@@ -61,6 +63,19 @@ def made(out):
         return True
 
     return run
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o007, 0o660), (0o077, 0o600)])
+def test_weights_can_be_read_by_whom_the_umask_allows(out, umask, mode):
+    names, before = ["model.safetensors", "snapshots/step-1/model.safetensors"], os.umask(umask)
+    try:
+        with FolderJob(out=out).output().writing() as draft:
+            (draft.path / names[1]).parent.mkdir(parents=True)
+            for name in names:
+                save_file({"weight": np.ones(2)}, draft.path / name)
+    finally:
+        os.umask(before)
+    assert [stat.S_IMODE((out / name).stat().st_mode) for name in names] == [mode, mode]
 
 
 def as_released(out):
