@@ -1,17 +1,19 @@
 """`llmmt filter` beside sentence-transformers' `encode`, at LEALLA-large's shape.
 
-    python benchmarks/filter.py --data DATA
+    python benchmarks/filter.py --data DATA --labse
     python benchmarks/filter.py --pairs 100000 --batch-sizes 512 2048            on a GPU
 
-The weights are random, and the vocabulary is learnt from the text. The peer is set up to compute
-the same pooler output, in fp16 on a GPU, and only encodes: llmmt's whole command also reads,
-checks and writes the corpus. Its cleaning rules are off, so both sides encode every pair.
+The weights are random. The vocabulary is learnt from the text, or with --labse is LaBSE's, which
+LEALLA shares. The peer is set up to compute the same pooler output, in fp16 on a GPU, and only
+encodes: llmmt's whole command also checks, cleans and writes the corpus. Made-up text is not
+cleaned, since the rules would reject it.
 """
 
 import argparse
 import json
 import os
 import random
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -25,7 +27,9 @@ from timing import note, show, timed
 from llmmt.corpus.pairs import Pair, write_pairs
 from llmmt.metrics.similarity import Similarity
 from llmmt.models.encoders.folder import EncoderFolder
+from llmmt.runtime.hub import fetch
 
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 JPARACRAWL_PAIRS = 21_800_000
 SENTENCE_TRANSFORMERS = """
 import json, sys, time, torch
@@ -46,20 +50,12 @@ print(json.dumps([time.perf_counter() - start, cosines]))
 """
 
 
-def compare(model: Path, pairs: list[Pair], batch_sizes: list[int], work: Path) -> None:
+def compare(model: Path, pairs: list[Pair], options: argparse.Namespace, work: Path) -> None:
     corpus = Path(mkdtemp(dir=work)) / "corpus.tsv"
     write_pairs(corpus, pairs)
     command = [sys.executable, "-m", "llmmt", "filter", corpus, "--langs", "en-ja", "--max", "2"]
-    command += [
-        "--min",
-        "-1",
-        "--rules",
-        "none",
-        "--encoder",
-        model,
-        "--out",
-        corpus.with_name("kept.tsv"),
-    ]
+    command += ["--min", "-1", "--encoder", model, "--out", corpus.with_name("kept.tsv")]
+    command += [] if options.data else ["--rules", "none"]
     whole, _ = timed(command, work)
     os.environ["LLMMT_CACHE"] = mkdtemp(dir=work)
     similarity = Similarity(EncoderFolder(str(model)), "auto")
@@ -67,7 +63,7 @@ def compare(model: Path, pairs: list[Pair], batch_sizes: list[int], work: Path) 
     start = time.perf_counter()
     ours = similarity.cosines(pairs)
     results = {"**llmmt**": (whole, time.perf_counter() - start, ours)}
-    for size in batch_sizes:
+    for size in options.batch_sizes:
         note(str({name: seconds[:2] for name, seconds in results.items()}))
         peer = [sys.executable, "-c", SENTENCE_TRANSFORMERS, model, corpus, str(size)]
         whole, printed = timed(peer, work)
@@ -93,14 +89,19 @@ def main() -> None:
     add_data_option(parser)
     parser.add_argument("--pairs", type=int, nargs="+", default=[10, 600])
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[8, 16, 32])
+    parser.add_argument("--labse", action="store_true", help="download LaBSE's tokenizer")
     options = parser.parse_args()
     pairs = pretraining_pairs(options.data, None if options.data else max(30_000, *options.pairs))
     random.Random(0).shuffle(pairs)
     with TemporaryDirectory() as name:
         work = Path(name)
         save_padding_encoder(work / "model", sides(pairs[:30_000]), LEALLA_LARGE)
+        for file in TOKENIZER_FILES if options.labse else ():
+            shutil.copyfile(
+                fetch("sentence-transformers/LaBSE", [file]) / file, work / "model" / file
+            )
         for count in options.pairs:
-            compare(work / "model", pairs[:count], options.batch_sizes, work)
+            compare(work / "model", pairs[:count], options, work)
 
 
 if __name__ == "__main__":
