@@ -16,11 +16,11 @@ from pydantic import BaseModel
 from llmmt.runtime.distributed import ProcessGroup
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import replace_file
+from llmmt.runtime.gpu_faults import is_out_of_memory
 from llmmt.runtime.launch import free_port
 from llmmt.runtime.outputs import Draft
 from llmmt.runtime.progress import say
 from llmmt.runtime.restart import Restart
-from llmmt.train.faults import is_out_of_memory
 from llmmt.train.planning.plan import Plan
 from llmmt.train.worker import Worker
 

@@ -9,21 +9,14 @@ import torch
 from llmmt.runtime.compilers import compile_problem, deepspeed_build_problem
 from llmmt.runtime.devices import default_device
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.gpu_faults import is_out_of_memory, reporting_gpu_faults
 from llmmt.runtime.links import PEER_IS_GONE, link_error
 from llmmt.train.planning.plan import Plan
 
-# cuBLAS, NCCL and the compiler's autotuning each report it in a way of their own.
-_OUT_OF_MEMORY = "CUDA out of memory|CUDA error: out of memory|'out of memory'|STATUS_ALLOC_FAILED"
 _BUILD_FAILED = (
     r"C\+\+ compile error|C\+\+ compiler found|find C compiler|Error building extension"
     r"|Unable to JIT load|CalledProcessError: Command .*(gcc|clang|cc)\b"
 )
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError) and bool(re.search(_OUT_OF_MEMORY, str(error)))
-    )
 
 
 def check_compilers(plan: Plan) -> None:
@@ -39,12 +32,13 @@ def check_compilers(plan: Plan) -> None:
 @contextmanager
 def explained_faults() -> Iterator[None]:
     """Errors that are not the machine's fault are bugs, and keep their tracebacks."""
-    try:
-        yield
-    except RuntimeError as error:
-        if explained := _explain(error):
-            raise explained from None
-        raise
+    with reporting_gpu_faults():
+        try:
+            yield
+        except RuntimeError as error:
+            if explained := _explain(error):
+                raise explained from None
+            raise
 
 
 def _explain(error: RuntimeError) -> LlmmtError | None:
@@ -56,11 +50,6 @@ def _explain(error: RuntimeError) -> LlmmtError | None:
         )
     if isinstance(error, torch.distributed.DistError) or re.search(f"NCCL|{PEER_IS_GONE}", said):
         return link_error(error)
-    if "no kernel image is available" in said:
-        return LlmmtError(
-            f"torch {torch.__version__} has no kernels for this GPU. Install a wheel for another "
-            "CUDA version (see pytorch.org): new cards need a new one, and old cards an old one."
-        )
     if re.search(_BUILD_FAILED, said):
         reason = next(
             (line for line in said.splitlines() if "error:" in line), said.splitlines()[0]

@@ -7,8 +7,8 @@ from llmmt.models.precision import TokenRows, choose_precision
 from llmmt.runtime.devices import default_device
 from llmmt.runtime.distributed import ProcessGroup
 from llmmt.runtime.files import replace_file
+from llmmt.runtime.gpu_faults import reporting_gpu_faults
 from llmmt.runtime.outputs import Draft
-from llmmt.train.faults import explained_faults
 from llmmt.train.saving.folders import steps_in
 from llmmt.train.settings import FitSettings
 
@@ -25,7 +25,7 @@ def with_precision(
         if steps_in(draft.work / "checkpoints"):
             # With no record, the run began before runs kept one, in the device's own precision.
             return record.read_text() if record.exists() else job.precision
-        with explained_faults():
+        with reporting_gpu_faults():  # here, so that every rank gets the message
             chosen = choose_precision(model, job.precision, default_device(), lambda: examples)
         replace_file(record, chosen.encode())
         return chosen
