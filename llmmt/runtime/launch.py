@@ -127,7 +127,9 @@ def _run_as_rank(stage: str, folder: Path) -> None:
         with reporting_full_disk():
             result = resolve_name(f"llmmt:{stage}")(**fields)
     except (LlmmtError, OSError) as error:
-        (folder / "error.txt").write_text(str(error), encoding="utf-8")
+        # The first error is the cause. The other ranks then only find that a peer has ended.
+        with suppress(FileExistsError), (folder / "error.txt").open("x", encoding="utf-8") as file:
+            file.write(str(error))
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)

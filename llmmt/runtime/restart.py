@@ -24,9 +24,12 @@ _allowed = threading.Event()
 def allow_restarts() -> None:
     """Declare that this process runs one llmmt command and nothing else, so it may run it again.
 
-    A user's own script or notebook is never restarted.
+    A user's own script or notebook is never restarted. Nor is `llmmt run --redo`, which would
+    throw away the steps that it has just made again.
     """
-    _allowed.set()
+    words = [word.partition("=")[0] for word in sys.argv[1:]]
+    if not (words[:1] == ["run"] and "--redo" in words):
+        _allowed.set()
 
 
 class Restart:

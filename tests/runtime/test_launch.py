@@ -2,11 +2,15 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
 
+from llmmt.runtime import launch, restart
+from llmmt.runtime.distributed import ProcessGroup
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.launch import run_launched
+from llmmt.runtime.ranks import Ranks
 from llmmt.runtime.settings import Settings
 
 # Like deepspeed, it starts the rank as its child and passes no signal on.
@@ -67,3 +71,35 @@ def test_ctrl_c_reaches_the_ranks_and_not_their_launcher(tmp_path):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     assert run.stderr.endswith("LlmmtError: saved at update 5\n")
+
+
+def test_the_first_ranks_error_is_reported_and_not_its_peers_loss_of_it(tmp_path, monkeypatch):
+    causes = iter(["The GPU ran out of memory.", "Another rank has ended."])
+
+    def stage():
+        raise LlmmtError(next(causes))
+
+    monkeypatch.setattr(launch, "allow_restarts", lambda: None)
+    monkeypatch.setattr(launch, "resolve_name", lambda _: stage)
+    (tmp_path / "job.json").write_text("{}")
+    for _ in range(2):
+        with pytest.raises(SystemExit):
+            launch._run_as_rank("pretrain", tmp_path)
+    assert (tmp_path / "error.txt").read_text() == "The GPU ran out of memory."
+
+
+@pytest.mark.parametrize(
+    ("command", "is_restarted"),
+    [
+        ("run recipe.yaml", True),
+        ("pretrain --redo", True),  # it resumes what it began with --redo
+        ("run recipe.yaml --redo pretrain", False),
+        ("run --redo=pretrain recipe.yaml", False),
+    ],
+)
+def test_a_restart_never_makes_finished_steps_again(command, is_restarted, tmp_path, monkeypatch):
+    monkeypatch.setattr(restart, "_allowed", threading.Event())
+    monkeypatch.setattr(sys, "argv", ["llmmt", *command.split()])
+    restart.allow_restarts()
+    alone = ProcessGroup(Ranks())
+    assert restart.Restart(tmp_path / "restart", alone, None).is_possible == is_restarted
