@@ -172,7 +172,7 @@ def table(options: argparse.Namespace, facts: Facts, found: dict[Run, Timing | s
             row = [
                 task,
                 title,
-                round(best.rate, 1 if best.rate < 100 else None),
+                round(best.rate, 2 if best.rate < 100 else None),
                 best.rate / paper if paper else None,
                 f"{best.rate / limit:.0%}",
             ]
