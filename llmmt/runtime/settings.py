@@ -20,6 +20,7 @@ from pydantic import (
 
 from llmmt.runtime.disk import reporting_full_disk
 from llmmt.runtime.errors import LlmmtError, suggestion
+from llmmt.runtime.gpu_faults import reporting_gpu_faults
 from llmmt.runtime.yaml_files import as_written
 
 
@@ -173,7 +174,7 @@ def stage(job_type: type[Job]) -> Callable[[Callable[[Job], Result]], Stage[Job,
     """Turn a function of one job into a stage, whose signature and help come from the settings."""
 
     def decorate(run: Callable[[Job], Result]) -> Stage[Job, Result]:
-        run = reporting_full_disk()(run)
+        run = reporting_gpu_faults()(reporting_full_disk()(run))
 
         @wraps(run)
         def call(*positional: Any, **fields: Any) -> Result:
