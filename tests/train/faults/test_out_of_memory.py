@@ -106,3 +106,12 @@ def test_all_ranks_restart_when_one_runs_out_while_the_other_waits(launcher, job
     plan = Manifest.read(job["out"] / "manifest.json").results["details"]["plan"]
     assert plan["micro_batch"] == 1
     assert_learnt_the_same(job, unbroken)
+
+
+def test_a_model_that_does_not_load_gets_a_message(job, monkeypatch):
+    def fail(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 352.00 MiB")
+
+    monkeypatch.setattr("llmmt.models.loading.load_causal_lm", fail)
+    with pytest.raises(llmmt.LlmmtError, match="If the model itself is too large"):
+        llmmt.pretrain(**job)
