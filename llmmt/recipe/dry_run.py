@@ -1,5 +1,6 @@
 """`llmmt run --dry-run`: each step's state, time and disk, and what would be downloaded."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -58,9 +59,12 @@ class DryRun(BaseModel):
 
 
 def hardware_for(recipe: Recipe, may_assume: bool) -> "Hardware":
-    """This machine's devices, or the recipe's `card` where it has no GPU."""
+    """This machine's devices, or the recipe's `card` where the ranks will run elsewhere."""
     from llmmt.train.planning.hardware import Hardware
 
+    if recipe.launcher:
+        described = Hardware.described(recipe.gpus, None, recipe.card)
+        return described if recipe.card else replace(described, memory=math.inf)
     here = Hardware.at_hand(process_group()).times(recipe.gpus)
     if recipe.card and may_assume and not here.is_gpu:
         return Hardware.described(recipe.gpus, None, recipe.card)

@@ -152,9 +152,7 @@ def _check_model(graph: Graph, step: RecipeStep) -> None:
 
 
 def _plan(graph: Graph, states: dict[Path, State]) -> dict[Path, Estimate]:
-    """Refuse training that does not fit this machine's memory or disk."""
-    if graph.recipe.launcher:  # the ranks may run on other machines than this one
-        return {}
+    """Refuse training that does not fit the memory or the disk."""
     estimator, estimates = Estimator(graph, hardware_for(graph.recipe, may_assume=False)), {}
     for step in (step for step in graph.steps if states[step.out].work_left):
         with about(step):

@@ -97,11 +97,14 @@ def _check_lengths(vocabulary: JointVocabulary, text: Sentences, name: str) -> N
 
 
 def refuse_other_language(evaluation: Evaluation, systems: Mapping[str, System]) -> None:
-    """Refuse outputs made elsewhere that are mostly not in the target language."""
+    """Refuse outputs made elsewhere that are mostly in another language.
+
+    Copies of the source pass, as that is a common baseline.
+    """
     files = {key.partition(":")[0] for key, system in systems.items() if not system.is_model}
     for result in (result for result in evaluation.results if result.system in files):
         checks = result.runs[0].checks
-        if 2 * (wrong := checks.wrong_language + (checks.copied or 0)) > checks.lines:
+        if 2 * (wrong := checks.wrong_language) > checks.lines:
             raise LlmmtError(
                 f"system {result.system}: {wrong:,} of its {checks.lines:,} lines for "
                 f"{result.test_set} {result.langs} are not in the target language. Check which "

@@ -179,7 +179,7 @@ class Recipe(Settings):
     gpus: PositiveInt = 1
     """With more than one, filtering and training run under the deepspeed launcher."""
     card: CardName | None = None
-    """The kind of GPU that --dry-run estimates for, on a machine that has none."""
+    """The kind of GPU to plan for under a `launcher`, or in --dry-run on a machine with none."""
     launcher: str | None = None
     """Another launcher, up to the module's name: `deepspeed --hostfile hosts --module`."""
     systems: Annotated[dict[str, System], Field(min_length=1)]

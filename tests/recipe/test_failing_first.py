@@ -122,3 +122,19 @@ def test_advice_names_only_settings_that_a_recipe_has():
         "x: Use `sft.start_token=false`, `sft.epochs=2`, `model` or --also (which a recipe cannot "
         "set here)."
     )
+
+
+def test_under_a_launcher_the_described_cards_are_planned_for(run, monkeypatch):
+    cluster = ["launcher=no-such-launcher -m", "scratch={width: 8192, layers: 80, heads: 64}"]
+    with pytest.raises(llmmt.LlmmtError, match=r"cannot fit.* 2 x a6000"):
+        run(*cluster, "card=a6000", "gpus=2")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(10**9))
+    with pytest.raises(llmmt.LlmmtError, match="for its models and checkpoints"):
+        run(*cluster)
+
+
+def test_copying_the_source_is_a_baseline_and_no_mistake(run, pairs, tmp_path):
+    (tmp_path / "copy.txt").write_text("".join(f"{pair.source}\n" for pair in pairs[297:302]))
+    copy = "copy: {kind: given, given: {en-ja: copy.txt}}"
+    outcome = run(f"systems={{mono: {{pretrain: null, sft: null}}, {copy}}}", "baseline=copy")
+    assert outcome.systems == ["copy", "mono"]
