@@ -42,11 +42,15 @@ UNCHANGED = LogitTransform()
 def _loss_and_gradient(
     outputs: Tensor, targets: Tensor, smoothing: float, transform: LogitTransform
 ) -> tuple[Tensor, Tensor]:
-    """The summed loss, and its gradient with respect to the head's `outputs`."""
+    """The summed loss, and its gradient with respect to the head's `outputs`, which it uses up."""
     if torch.compiler.is_compiling():  # only over a known length is softmax one pass
         torch._dynamo.mark_static(outputs, 1)
     logits = transform.apply(outputs)
-    log_probs = logits.log_softmax(-1, dtype=torch.float32)
+    is_eager_cpu = logits.is_cpu and not torch.compiler.is_compiling()
+    if is_eager_cpu and logits.dtype == torch.float32 and not transform.cap:
+        log_probs = torch.log_softmax(logits, -1, out=logits)
+    else:
+        log_probs = logits.log_softmax(-1, dtype=torch.float32)
     loss = -(1 - smoothing) * log_probs.gather(1, targets[:, None]).sum()
     if smoothing:
         loss -= smoothing * log_probs.mean(-1).sum()

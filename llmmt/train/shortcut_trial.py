@@ -120,9 +120,11 @@ class _Trial:
                 path.objective(**self._sample)
         if path.head and path.head.adapted_head is None:
             weight, generator = path.head.weight, torch.Generator().manual_seed(0)
+            step, real = slice_tokens(weight.device.type, len(weight)), len(self._sample["targets"])
             # A compiled kernel is tuned for the size that it first sees.
-            usual = min(len(self._sample["targets"]), slice_tokens(weight.device.type, len(weight)))
-            tokens = max(_LOSS_TOKENS, usual * path.plan.compile)
+            tokens = max(_LOSS_TOKENS, min(real, step) * path.plan.compile)
+            if weight.is_cuda and 2 * real > step:  # a second slice must add to the first
+                tokens = step + _LOSS_TOKENS
             hidden = torch.randn(tokens, weight.shape[1], generator=generator).to(weight)
             targets = torch.randint(min(len(weight), _MOST_ROWS), (tokens,), generator=generator)
             calls.append(_Call(path.head, (hidden, targets.to(weight.device)), {}))
@@ -137,18 +139,19 @@ class _Trial:
         path.sum_gradients_in(sums.get)
         hidden, *_ = (x for x in tree_leaves((call.args, call.kwargs)) if _is_float(x))
         hidden.requires_grad_()
-        with torch.random.fork_rng([hidden.device] if hidden.is_cuda else []), path.kernels():
-            torch.manual_seed(0)
-            d_output = torch.randn_like(hidden)
-            # Copies, because a block may write to its inputs.
-            args, kwargs = tree_map_only(Tensor, torch.clone, (call.args, call.kwargs))
-            output = tree_leaves(call.module(*args, **kwargs))[0]
-            d_hidden, *gradients = torch.autograd.grad(
-                output, [hidden, *weights], d_output if output.ndim else None, allow_unused=True
-            )
-        for weight, gradient in zip(weights, gradients, strict=True):
-            if gradient is not None:
-                sums[weight] += gradient
+        for _ in range(2):  # the second pass must add to the first
+            with torch.random.fork_rng([hidden.device] if hidden.is_cuda else []), path.kernels():
+                torch.manual_seed(0)
+                d_output = torch.randn_like(hidden)
+                # Copies, because a block may write to its inputs.
+                args, kwargs = tree_map_only(Tensor, torch.clone, (call.args, call.kwargs))
+                output = tree_leaves(call.module(*args, **kwargs))[0]
+                d_hidden, *gradients = torch.autograd.grad(
+                    output, [hidden, *weights], d_output if output.ndim else None, allow_unused=True
+                )
+            for weight, gradient in zip(weights, gradients, strict=True):
+                if gradient is not None:
+                    sums[weight] += gradient
         # Together, since some gradients, such as the key bias's, are nothing but rounding noise.
         vectors = [total.flatten() for total in sums.values() if total.ndim < 2]
         matrices = [total[:_MOST_ROWS].clone() for total in sums.values() if total.ndim >= 2]

@@ -45,6 +45,7 @@ class Worker:
         self.device = next(objective.parameters()).device
         self._for_muon = muon_matrices(objective, settings)
         self._is_stepping = False
+        self._peaks_to_restore: list[float] = []
         sample = self._take_plan(plan)
         self._path.calibrate_fp8(sample)
         self.engine: TrainingEngine
@@ -71,11 +72,12 @@ class Worker:
         """Go on under a leaner plan after running out of memory. False if that needs a restart."""
         if plan.zero_config or self._is_stepping or not isinstance(self.engine, SingleDeviceEngine):
             return False
-        peaks = self.fp8_peaks
+        # If an earlier attempt ran out of memory in its trial, the present peaks are the trial's.
+        peaks = self._peaks_to_restore = self._peaks_to_restore or self.fp8_peaks
         self.engine.discard_gradients()
         gc.collect()  # the failed pass's activations may hang on a traceback
         sample = self._take_plan(plan)
-        self.fp8_peaks = peaks
+        self.fp8_peaks, self._peaks_to_restore = peaks, []
         if not peaks:
             self._path.calibrate_fp8(sample)
             self.engine.discard_gradients()

@@ -199,6 +199,10 @@ def leaky_attention(query, key, value, bounds, *rest):
     return one_example_at_a_time(query, key, value, bounds[[0, -1]], len(query), *rest[1:])
 
 
+def overwriting(total, d_outputs, inputs):
+    total.copy_(d_outputs.T @ inputs)
+
+
 def failing_kernel(*_, **__):
     raise RuntimeError("no kernel image is available")
 
@@ -209,6 +213,7 @@ def failing_kernel(*_, **__):
         (attention, "flash_attention", leaky_attention, ShortCut.VARIABLE_LENGTH, "differ"),
         (attention, "flash_attention", failing_kernel, ShortCut.VARIABLE_LENGTH, "no kernel"),
         (head_loss, "add_weight_gradient", lambda x, *_, **__: x.zero_(), "sliced loss", "differ"),
+        (linear, "add_weight_gradient", overwriting, ShortCut.FUSED_ACCUMULATION, "differ"),
         (linear, "add_weight_gradient", lambda *_: None, ShortCut.FUSED_ACCUMULATION, "differ"),
     ],
 )

@@ -51,6 +51,8 @@ def complete(config: dict[str, Any], bf16: bool, clip: float, parameters: int) -
     zero = dict(config["zero_optimization"])
     # The bucket is allocated whole for every pass, however few parameters are trained.
     zero["reduce_bucket_size"] = min(int(zero.get("reduce_bucket_size", 5e8)), parameters)
+    if zero["stage"] == 2:  # compiled kernels assume that each parameter starts at 16 bytes
+        zero.setdefault("parameter_alignment", True)
     return config | {
         "zero_optimization": zero,
         "bf16": {"enabled": bf16},
