@@ -4,18 +4,17 @@ transformers 5 rebuilds a tokenizer from the name of its class, and gets rinna's
 error. A saved model therefore holds a complete tokenizer.json and names only the generic class.
 """
 
-import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tokenizers
-from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import decoders, models, normalizers, processors
 
 from llmmt.runtime.files import write_json
 from llmmt.runtime.fingerprint import fingerprint
-from llmmt.tokens.tokenizer import SAME_IDS, Tokenizer
+from llmmt.tokens.tokenizer import SAME_IDS, Tokenizer, splitting_up
 
 PROBES = (
     "The teacher bought a red bicycle in Kyoto for 12,000 yen.",
@@ -95,7 +94,7 @@ def misread_text(
     kind = AutoTokenizer if auto else PreTrainedTokenizerFast
     theirs = kind.from_pretrained(folder, trust_remote_code=False, split_special_tokens=True)
     texts = [*PROBES, *texts]
-    for text, ids in zip(texts, ours.encode(texts), strict=True):
+    for text, ids in zip(texts, ours.encode_unguarded(texts), strict=True):
         known = [id_ for id_ in ids if "⁇" not in ours.decode([id_])]  # SentencePiece's unknown
         read_back = theirs.decode(known, skip_special_tokens=True)
         same_text = read_back.strip() == ours.decode(known).strip()
@@ -130,10 +129,8 @@ def _from_sentencepiece(definition: Path) -> Any:
     special = (kinds.CONTROL, kinds.UNKNOWN)
     names = [piece.piece for piece in proto.pieces if piece.type in special]
     portable.add_special_tokens(names)
-    # Text that spells <s> or <0x0A> is cut after its first character, so that it stays text.
-    spelt = [f"{re.escape(name[0])}(?={re.escape(name[1:])})" for name in names]
-    pattern = tokenizers.Regex("|".join([*spelt, "<(?=0x[0-9A-F]{2}>)"]))
-    portable.pre_tokenizer = pre_tokenizers.Split(pattern, "merged_with_previous")
+    # So that text which spells <s> or <0x0A> stays text.
+    portable.pre_tokenizer = splitting_up(names, "<(?=0x[0-9A-F]{2}>)")
     return portable
 
 

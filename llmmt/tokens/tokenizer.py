@@ -4,6 +4,7 @@
 their ids with no error. rinna's loses its line breaks and reads rare characters as `<s>`.
 """
 
+import copy
 import json
 import re
 import shutil
@@ -56,6 +57,13 @@ class Tokenizer(ABC):
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Each text's ids. No special token is added, or read from the text."""
+
+    def encode_unguarded(self, texts: Sequence[str]) -> list[list[int]]:
+        """As `encode`, but a Unigram tokenizer.json reads special tokens in the text.
+
+        transformers does that even with `split_special_tokens`, and so did llmmt 0.1's prompts.
+        """
+        return self.encode(texts)
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str:
@@ -239,11 +247,18 @@ class _TokenizerJson(Tokenizer):
         super().__init__(definition)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return _ids(self._backend, texts)
+        return text_ids(self._text_backend, texts)
+
+    def encode_unguarded(self, texts: Sequence[str]) -> list[list[int]]:
+        return text_ids(self._backend, texts)
+
+    @cached_property
+    def _text_backend(self) -> Any:
+        return reading_text_only(self._backend)
 
     def _encode_marked(self, texts: Sequence[str]) -> list[list[int]]:
         # In one piece, as transformers does: a special token may absorb the spaces beside it.
-        return _ids(self._marked_backend, texts)
+        return text_ids(self._marked_backend, texts)
 
     @cached_property
     def _marked_backend(self) -> Any:
@@ -284,7 +299,34 @@ def open_tokenizer_json(file: Path) -> Any:
     return backend
 
 
-def _ids(backend: Any, texts: Sequence[str]) -> list[list[int]]:
+def reading_text_only(backend: Any) -> Any:
+    """`backend`, or a copy that cannot find special tokens in text.
+
+    `encode_special_tokens` is not enough for a Unigram model, whose own pieces include them.
+    """
+    from tokenizers import models, pre_tokenizers
+
+    names = [x.content for x in backend.get_added_tokens_decoder().values() if x.special]
+    if not (names and isinstance(backend.model, models.Unigram)):
+        return backend
+    backend = copy.deepcopy(backend)
+    backend.no_truncation()
+    backend.no_padding()
+    backend.encode_special_tokens = True
+    own = [] if backend.pre_tokenizer is None else [backend.pre_tokenizer]
+    backend.pre_tokenizer = pre_tokenizers.Sequence([*own, splitting_up(names)])
+    return backend
+
+
+def splitting_up(tokens: Iterable[str], *patterns: str) -> Any:
+    """A pre-tokenizer that cuts after the first character of `tokens`, and after `patterns`."""
+    from tokenizers import Regex, pre_tokenizers
+
+    firsts = [f"{re.escape(token[0])}(?={re.escape(token[1:])})" for token in tokens]
+    return pre_tokenizers.Split(Regex("|".join([*firsts, *patterns])), "merged_with_previous")
+
+
+def text_ids(backend: Any, texts: Sequence[str]) -> list[list[int]]:
     return [each.ids for each in backend.encode_batch_fast(list(texts), add_special_tokens=False)]
 
 

@@ -7,11 +7,10 @@ from typing import Any
 from llmmt.corpus.identify import UnknownDirection
 from llmmt.corpus.languages import Langs
 from llmmt.tokens.seq2seq.tokenizers import Tags, choose_code
-from llmmt.tokens.tokenizer import Tokenizer
+from llmmt.tokens.tokenizer import Tokenizer, reading_text_only, text_ids
 
 _MADLAD_TAG = re.compile(r"<2([a-z]{2,3}(?:[_-]\w+)*)>")
 _MADLAD_TAG_IDS = range(1024)  # they follow the special tokens
-_T5_UNKNOWN = 2  # transformers leaves it out of the text, where SentencePiece would write ⁇
 _T5_TASK = re.compile(r"translation_(\w+)_to_(\w+)")
 
 
@@ -20,6 +19,7 @@ class T5Pieces:
 
     def __init__(self, tokenizer: Tokenizer, config: dict[str, Any], name: str) -> None:
         self._tokenizer, self._name, self.end_id = tokenizer, name, tokenizer.end_id
+        self._unknown_id = tokenizer.token_id("<unk>")
         self._prefixes = {
             Langs.stored("-".join(task.groups())): settings["prefix"].strip()
             for key, settings in (config.get("task_specific_params") or {}).items()
@@ -37,7 +37,8 @@ class T5Pieces:
         else:
             raise UnknownDirection(
                 f"{self._name} has a task for {', '.join(self.directions) or 'no direction'}, not "
-                f"for {langs}. If it was trained with other words, give them as --prompt."
+                f"for {langs}. If it was trained with other words, translate with them as "
+                "--prompt."
             )
         return Tags(self.encode([prefix])[0], [], [self.end_id])
 
@@ -47,7 +48,8 @@ class T5Pieces:
     encode_targets = encode
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._tokenizer.decode([id_ for id_ in ids if id_ != _T5_UNKNOWN])
+        # transformers leaves the unknown token out, where SentencePiece would write ⁇.
+        return self._tokenizer.decode([id_ for id_ in ids if id_ != self._unknown_id])
 
 
 class FairseqPieces:
@@ -58,6 +60,8 @@ class FairseqPieces:
 
         self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         self._name, self.end_id = name, self._tokenizer.eos_token_id
+        backend = getattr(self._tokenizer, "backend_tokenizer", None)  # M2M100 has none
+        self._text_backend = backend and reading_text_only(backend)
         ids = self._tokenizer.lang_code_to_id
         # mBART's regions, as in en_XX and de_DE, tell nothing apart.
         self._codes = {code.partition("_")[0]: id_ for code, id_ in ids.items()}
@@ -78,13 +82,15 @@ class FairseqPieces:
         return Tags([self._codes[source]], [self._codes[target]], [self.end_id])
 
     def encode(self, sources: Sequence[str]) -> list[list[int]]:
+        if self._text_backend:
+            return text_ids(self._text_backend, sources)
         options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
         return self._tokenizer(list(sources), **options).input_ids if sources else []
 
     encode_targets = encode
 
     def decode(self, ids: Sequence[int]) -> str:
-        text_ids = [id_ for id_ in ids if id_ not in self._codes.values()]
+        untagged = [id_ for id_ in ids if id_ not in self._codes.values()]
         return self._tokenizer.decode(
-            text_ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
+            untagged, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )

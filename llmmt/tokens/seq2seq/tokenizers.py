@@ -10,8 +10,11 @@ from typing import NamedTuple, Protocol
 from llmmt.corpus.identify import UnknownDirection
 from llmmt.corpus.languages import Langs, bare_code, best_matches
 from llmmt.runtime.language_codes import guess_tag
+from llmmt.tokens.tokenizer import open_tokenizer_json, text_ids
 
 _LANGUAGE_TOKEN = re.compile(">>[A-Za-z].*<<")
+_ISO_CODES = {"kr": "kau", "tw": "twi"}
+"""In a published model these are Kanuri and Twi, though in a corpus they mean Korea and Taiwan."""
 
 
 class Tags(NamedTuple):
@@ -45,7 +48,7 @@ class Seq2SeqTokenizer(Protocol):
 
 def choose_code(wanted: str, codes: list[str], model: str) -> str:
     """The model's own code for a language."""
-    found = [codes[index] for index in best_matches(wanted, codes)]
+    found = [codes[index] for index in best_matches(wanted, list(map(_as_iso, codes)))]
     # OPUS-MT may have both `zho` and `cmn_Hans`: take the one that says most.
     found = [code for code in found if "_" in code] or found
     if len(found) == 1 or len({str(guess_tag(code)) for code in found}) == 1:
@@ -55,6 +58,11 @@ def choose_code(wanted: str, codes: list[str], model: str) -> str:
     raise UnknownDirection(f"{model} has no one token for the language {wanted}. {remedy}")
 
 
+def _as_iso(code: str) -> str:
+    language, underscore, rest = code.partition("_")
+    return _ISO_CODES.get(language, language) + underscore + rest
+
+
 def _covers(declared: str | None, wanted: str, families: bool) -> bool:
     """Whether a model's declared language, or group such as `de+nl` or `gem`, holds `wanted`."""
     from babel import Locale
@@ -62,7 +70,9 @@ def _covers(declared: str | None, wanted: str, families: bool) -> bool:
     codes = (declared or "mul").split("+")
     names = Locale("en").languages.keys() - {"mul"}
     is_family = any(len(code) > 2 and bare_code(code) not in names for code in codes)
-    return (families and is_family) or bool(best_matches(wanted, codes))
+    if not families:  # llmmt's own model, whose codes are its user's
+        return bool(best_matches(wanted, codes))
+    return is_family or bool(best_matches(wanted, list(map(_as_iso, codes))))
 
 
 class MarianPieces:
@@ -130,13 +140,9 @@ def _looked_up(rows: list[list[str]], ids: dict[str, int]) -> list[list[int]]:
 
 class NllbPieces:
     def __init__(self, folder: Path, name: str) -> None:
-        import tokenizers
-
         self._name = name
         self.directions: list[str] = []
-        self._backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._backend.no_truncation()
-        self._backend.no_padding()
+        self._backend = open_tokenizer_json(folder / "tokenizer.json")
         self._backend.encode_special_tokens = True
         ids = self._backend.get_vocab()
         self.source_tokens = self.target_tokens = sorted(ids, key=ids.__getitem__)
@@ -150,8 +156,7 @@ class NllbPieces:
         return Tags([source], [target], [self.end_id])
 
     def encode(self, sources: Sequence[str]) -> list[list[int]]:
-        rows = self._backend.encode_batch_fast(list(sources), add_special_tokens=False)
-        return [row.ids for row in rows]
+        return text_ids(self._backend, sources)
 
     encode_targets = encode
 
