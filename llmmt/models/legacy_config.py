@@ -16,6 +16,8 @@ def with_legacy_keys(config: dict[str, Any]) -> dict[str, Any]:
         config = config | {"text_config": with_legacy_keys(text)}
     if config.get("model_type") == "qwen3_moe" and "num_local_experts" in config:
         config = config | {"num_experts": config["num_local_experts"]}
+    if config.get("scale_decoder_outputs") is False:  # T5 1.1 and MADLAD, whose head is their own
+        config = config | {"tie_word_embeddings": False}
     return config | _legacy_rotary(config)
 
 

@@ -1,4 +1,4 @@
-"""Loading encoder-decoders, and where Marian, FSMT, M2M100 (with NLLB) and mBART differ."""
+"""Loading encoder-decoders, and where their families differ."""
 
 import math
 from typing import Any
@@ -14,7 +14,12 @@ def load_seq2seq(
     folder: ModelFolder, dtype: torch.dtype, device: torch.device, **overrides: Any
 ) -> Any:
     config = AutoConfig.from_pretrained(folder.path, trust_remote_code=False, **overrides)
-    return load_whole(AutoModelForSeq2SeqLM, folder, config, dtype).to(device)
+    model: Any = load_whole(AutoModelForSeq2SeqLM, folder, config, dtype)
+    if config.model_type == "t5":
+        # MADLAD stores its embeddings under the decoder's name alone. transformers 5.17 then gives
+        # the encoder the output layer's matrix, with no error.
+        model.shared.weight = model.encoder.embed_tokens.weight = model.decoder.embed_tokens.weight
+    return model.to(device)
 
 
 def normalises_first(model: Any) -> bool:
