@@ -3,19 +3,21 @@
 import math
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from textwrap import indent
 
 import yaml
 
-from llmmt.convert.portable import ANY_DIRECTION, usual_prompts
-from llmmt.convert.samples import transformers_sample, vllm_sample
+from llmmt.convert.samples import seq2seq_sample, transformers_sample, vllm_sample
+from llmmt.corpus.identify import UnknownDirection
 from llmmt.corpus.languages import Langs, bare_code
 from llmmt.decode.seq2seq.backend import seq2seq_tokenizer
+from llmmt.models.end_tokens import declared_end_tokens
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import MANIFEST, Manifest
-from llmmt.tokens.prompts import Prompts
+from llmmt.tokens.prompts import Prompts, untrained_prompts
 
 CARD = "README.md"
 _SETTINGS = ("method", "batch_size", "learning_rate", "schedule", "warmup", "weight_decay", "seed")
@@ -34,7 +36,8 @@ def model_card(
     directions = list(own.templates) if own else []
     kind = f"fine-tuned to translate {' and '.join(directions)}" if own else "not fine-tuned"
     if model.is_seq2seq:
-        directions = seq2seq_tokenizer(model).directions
+        trained = training and training.stage == "nmt train" and training.settings["langs"]
+        directions = [trained] if trained else seq2seq_tokenizer(model).directions
         kind = f"trained to translate {' and '.join(directions) or 'several languages'}"
     langs = Langs.stored(directions[0]) if directions else _pretrained_direction(training)
     as_adapter = bool(model.base) and not exported_for
@@ -60,10 +63,14 @@ def model_card(
         f"    llmmt translate --model {name} --langs {langs} < in > out",
     ]
     if not model.is_seq2seq:
-        prompts = own or usual_prompts(model, langs)
+        prompts = own or _usual_prompts(model, langs)
         sections += _prompt_sections(prompts)
         if exported_for != "ctranslate2":
             sections += _sample_sections(model, name, prompts, as_adapter)
+    elif exported_for != "ctranslate2":
+        with suppress(UnknownDirection):  # a multilingual model may lack the example's direction
+            sample = seq2seq_sample(model, name, langs)
+            sections += ["## With transformers", f"```python\n{sample}\n```"]
     return "\n\n".join(sections + (_training_sections(training) if training else [])) + "\n"
 
 
@@ -106,7 +113,20 @@ def _pretrained_direction(training: Manifest | None) -> Langs:
         if (rows := _manifest(Path(folder))) and "langs" in rows.settings:
             layout = rows.settings.get("layout") or ""
             return Langs.stored(layout if "-" in layout else rows.settings["langs"])
-    return ANY_DIRECTION
+    return Langs("en", "ja")
+
+
+def _usual_prompts(model: ModelFolder, langs: Langs) -> Prompts:
+    """What `llmmt translate` gives a model that it has not fine-tuned.
+
+    If llmmt cannot use its chat template, the prompt is plain: saving must not fail over that.
+    """
+    tokenizer, end_tokens = model.tokenizer, declared_end_tokens(model)
+    untrained = partial(untrained_prompts, tokenizer, end_tokens)
+    try:
+        return untrained(chat_template=True).extended(tokenizer, {langs: None}, None)
+    except LlmmtError:
+        return untrained(chat_template=False).extended(tokenizer, {langs: None}, None)
 
 
 def _prompt_sections(prompts: Prompts) -> list[str]:
@@ -135,7 +155,8 @@ def _sample_sections(
 
 def _training_sections(record: Manifest) -> list[str]:
     """The last training stage as it really ran. Its other settings hold the user's own paths."""
-    settings, results = record.settings, record.results
+    results = record.results
+    settings = record.settings | results.get("details", {}).get("settings", {})
     is_adapter = settings.get("method") in ("lora", "qlora")
     names = _SETTINGS + (_LORA_SETTINGS if is_adapter else ())
     figures = {name: settings[name] for name in names if settings.get(name) is not None}

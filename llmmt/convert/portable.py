@@ -1,20 +1,16 @@
 """The files beside a causal LM's weights that let other runtimes load it as llmmt does."""
 
-from functools import partial
 from pathlib import Path
 
 from llmmt.convert.tokenizer import save_portable
-from llmmt.corpus.languages import Langs
 from llmmt.models.end_tokens import declared_end_tokens
 from llmmt.models.folders import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG, ModelFolder
 from llmmt.models.legacy_config import with_legacy_keys
-from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import read_json, write_json
-from llmmt.tokens.prompts import Prompts, untrained_prompts
+from llmmt.tokens.prompts import Prompts
 
 BASE_CONFIG = "base_config.json"
 """An adapter's copy of its base's config, kept if transformers 4 would misread the original."""
-ANY_DIRECTION = Langs("en", "ja")
 
 
 def write_companions(
@@ -26,7 +22,7 @@ def write_companions(
     search. With no `prompts`, those of `source` are kept.
     """
     tokenizer, prompts = source.tokenizer, prompts or Prompts.load(source.path)
-    end_ids = (prompts or usual_prompts(source, ANY_DIRECTION)).end_ids(tokenizer)
+    end_ids = prompts.end_ids(tokenizer) if prompts else declared_end_tokens(source)
     start = prompts.start_token if prompts and not prompts.chat else tokenizer.adds_start_token
     save_portable(tokenizer, folder, start, split_special_tokens)
     generation = {"bos_token_id": tokenizer.start_id, "eos_token_id": end_ids}
@@ -40,16 +36,3 @@ def write_companions(
         config = with_legacy_keys(source.config)
         if config != source.config:
             write_json(folder / BASE_CONFIG, config)
-
-
-def usual_prompts(model: ModelFolder, langs: Langs) -> Prompts:
-    """What `llmmt translate` gives a model that it has not fine-tuned.
-
-    If llmmt cannot use its chat template, the prompt is plain: saving must not fail over that.
-    """
-    tokenizer, end_tokens = model.tokenizer, declared_end_tokens(model)
-    untrained = partial(untrained_prompts, tokenizer, end_tokens)
-    try:
-        return untrained(chat_template=True).extended(tokenizer, {langs: None}, None)
-    except LlmmtError:
-        return untrained(chat_template=False).extended(tokenizer, {langs: None}, None)

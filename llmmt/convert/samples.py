@@ -1,8 +1,10 @@
-"""The code samples on a causal LM's model card. Each gives llmmt's own greedy translations."""
+"""The code samples on a model card. Each gives llmmt's own greedy translations."""
 
 import json
 
 from llmmt.convert.portable import BASE_CONFIG
+from llmmt.corpus.languages import Langs
+from llmmt.decode.seq2seq.backend import GenerationDefaults, seq2seq_tokenizer
 from llmmt.models.folders import ModelFolder
 from llmmt.tokens.prompts import Prompts
 
@@ -18,8 +20,8 @@ model.to("cuda" if torch.cuda.is_available() else "cpu")
 
 def translate(source, langs={langs}, max_new_tokens=256):
     ids = torch.tensor([encode(source, langs)], device=model.device)
-    mask = torch.ones_like(ids)
-    output = model.generate(input_ids=ids, attention_mask=mask, max_new_tokens=max_new_tokens)
+    inputs = {{"input_ids": ids, "attention_mask": torch.ones_like(ids)}}
+    output = model.generate(**inputs, max_new_tokens=max_new_tokens, eos_token_id=END)
     return decode(output[0, ids.shape[1] :].tolist())
 
 
@@ -41,6 +43,32 @@ def translate(llm, source, langs={langs}, max_new_tokens=256):
 if __name__ == "__main__":
     llm = LLM(MODEL, dtype="float32")  # "bfloat16" is faster, and changes some translations
     print(translate(llm, "Good morning."))"""
+
+_SEQ2SEQ = """\
+import torch
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+MODEL = {name}
+BEFORE, AFTER, OPENING = {before}, {after}, {opening}  # the ids that ask for {langs}
+tokenizer = AutoTokenizer.from_pretrained(MODEL)
+model = AutoModelForSeq2SeqLM.from_pretrained(MODEL, dtype=torch.float32)
+model.to("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def translate(source, max_new_tokens=256):
+    ids = BEFORE + tokenizer.encode(source.strip(), add_special_tokens=False) + AFTER
+    output = model.generate(
+        torch.tensor([ids], device=model.device),
+        decoder_input_ids=torch.tensor([OPENING], device=model.device),
+        decoder_start_token_id=OPENING[0],
+        num_beams=1,
+        max_new_tokens=max_new_tokens,
+    )
+    options = {{"skip_special_tokens": True, "clean_up_tokenization_spaces": False}}
+    return tokenizer.decode(output[0, len(OPENING) :], **options).strip()
+
+
+print(translate("Good morning."))"""
 
 _FOUR_BITS = """\
 four_bits = BitsAndBytesConfig(
@@ -88,6 +116,14 @@ def transformers_sample(model: ModelFolder, name: str, prompts: Prompts, as_adap
 def vllm_sample(model: ModelFolder, name: str, prompts: Prompts) -> str:
     opening = _opening(model, name, prompts).rstrip()
     return _VLLM.format(opening=opening, langs=_literal(next(iter(prompts.templates))))
+
+
+def seq2seq_sample(model: ModelFolder, name: str, langs: Langs) -> str:
+    tags = seq2seq_tokenizer(model).tags(langs)
+    opening = [GenerationDefaults.of(model).decoder_start(tags), *tags.target]
+    return _SEQ2SEQ.format(
+        name=_literal(name), before=tags.source, after=tags.ending, opening=opening, langs=langs
+    )
 
 
 def _adapter_loading(adapter: ModelFolder) -> tuple[str, list[str]]:

@@ -1,4 +1,4 @@
-"""The last step of training a causal LM: its model card, and the files for other runtimes."""
+"""The last step of training: the model card, and the files for other runtimes."""
 
 from llmmt.convert.card import CARD, base_model, model_card
 from llmmt.convert.portable import write_companions
@@ -10,13 +10,18 @@ from llmmt.tokens.prompts import Prompts
 
 
 def finish_trained(draft: Draft, source: ModelFolder, prompts: Prompts | None = None) -> None:
-    """Complete the trained folder, once `draft` has the run's results."""
+    """Complete a causal LM's folder, once `draft` has the run's results."""
     write_companions(draft.path, source, prompts)  # an earlier release may have saved the weights
     is_converted = source.tokenizer.definition.suffix != ".json"
     if is_converted and (text := misread_text(source.tokenizer, draft.path)):
         say(f"Outside llmmt, this model's tokenizer will read {text!r} differently.")
+    write_card(draft, source.name)
+
+
+def write_card(draft: Draft, parent: str | None) -> None:
+    """`parent` is the model that training began with, unless it began with random weights."""
     manifest = draft.manifest
-    manifest.results.setdefault("details", {})["base_model"] = base_model(source.name)
+    manifest.results.setdefault("details", {})["base_model"] = parent and base_model(parent)
     name = draft.work.name.removesuffix(".partial")
     card = model_card(ModelFolder(str(draft.path)), name, manifest)
     (draft.path / CARD).write_text(card, encoding="utf-8")

@@ -170,7 +170,7 @@ class Prompts(BaseModel):
         if self.special_tokens:
             encoded = tokenizer.encode_template(parts, fillings)
         else:
-            encoded = tokenizer.encode([fill(parts, filling) for filling in fillings])
+            encoded = tokenizer.encode_unguarded([fill(parts, filling) for filling in fillings])
         start = self.opening(tokenizer, langs)
         return [start + ids for ids in encoded]
 
@@ -217,11 +217,22 @@ class Prompts(BaseModel):
             self.templates[key] = words or default_template(langs)
             return
         template = ChatTemplate.of(tokenizer)
+        if template and not self.user_turns:
+            self._add_end_of_turn(template.end_of_turn(langs))
         default = None if template and template.takes_languages else name_languages(_CHAT, langs)
         self.user_turns[key] = words or self.user_turns.get(key, default)
         self.templates[key] = SOURCE.join(self._chat_parts(tokenizer, langs, 0))
-        if template and (end := template.end_of_turn(langs)) is not None:
-            self.end_tokens = list(dict.fromkeys([end, *self.end_tokens]))
+
+    def _add_end_of_turn(self, end: int | None) -> None:
+        """It always stops decoding, but is trained on only if the model declares it an end token.
+
+        Qwen's base models have a chat template but never learnt its tokens. An adapter that leaves
+        the head frozen cannot learn to write one, and its output would never end.
+        """
+        if end in self.end_tokens:
+            self.end_tokens.sort(key=lambda id_: id_ != end)
+        elif end is not None:
+            self.end_tokens.append(end)
 
     def _read_special_tokens(self, tokenizer: Tokenizer, changed: set[str]) -> None:
         """llmmt 0.1 read them as text. New prompts do not, but kept ones must keep their ids."""

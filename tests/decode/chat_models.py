@@ -67,7 +67,9 @@ def save_chat_model(folder, tokenizer_folder, template="plain", kind="llama", **
     save_tiny_model(folder, tokenizer_folder, kind, initializer_range=0.3, **overrides)
     if template:
         (folder / "chat_template.jinja").write_text(TEMPLATES[template])
-    generation = {"eos_token_id": load_tokenizer(folder).end_id, "repetition_penalty": 1.5}
+    tokenizer = load_tokenizer(folder)
+    ends = [tokenizer.end_id, tokenizer.token_id("<|end|>")] if template else tokenizer.end_id
+    generation = {"eos_token_id": ends, "repetition_penalty": 1.5}
     generation |= {"do_sample": True, "temperature": 0.7}
     (folder / "generation_config.json").write_text(json.dumps(generation))
     return folder

@@ -8,10 +8,14 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import llmmt
+from llmmt.convert.portable import write_companions
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.pairs import write_pairs
+from llmmt.models.end_tokens import declared_end_tokens
+from llmmt.models.folders import ModelFolder
 from llmmt.stages.translate.prompting import prompt_inputs, under_one_rule
 from llmmt.stages.translate.translator import TranslatorSettings
+from llmmt.tokens.prompts import untrained_prompts
 from llmmt.tokens.tokenizer import load_tokenizer
 from tests.decode.chat_models import TEMPLATES, applied
 
@@ -150,6 +154,18 @@ def test_every_declared_end_token_stops(chat_model, tuned, tmp_path):
     shutil.copy(model / "generation_config.json", released)
     shutil.copy(model / "chat_template.jinja", released)
     assert prompt_and_stops(released) == (prompt(tuned), {3})
+
+
+def test_a_base_model_with_a_chat_template_is_taught_its_own_end_token(chat_model, tmp_path):
+    model, pretrained = chat_model("plain"), tmp_path / "pretrained"
+    (model / "generation_config.json").unlink()
+    shutil.copytree(model, pretrained)
+    write_companions(pretrained, ModelFolder(str(model)), None)
+    for folder in (ModelFolder(str(model)), ModelFolder(str(pretrained))):
+        tokenizer, both = folder.tokenizer, dict.fromkeys([Langs("en", "ja"), Langs("ja", "en")])
+        prompts = untrained_prompts(tokenizer, declared_end_tokens(folder), chat_template=True)
+        ends = prompts.extended(tokenizer, both, None).end_ids(tokenizer)
+        assert list(map(tokenizer.token, ends)) == ["</s>", "<|end|>"]
 
 
 def test_a_prompt_replaces_a_fine_tuned_models_own(tuned):

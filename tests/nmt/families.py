@@ -9,6 +9,7 @@ import sentencepiece
 import tokenizers
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 FAMILIES = ["opus", "nllb", "m2m100", "mbart", "mbart50", "t5", "madlad"]
 SHAPE = {"d_model": 16, "encoder_layers": 2, "decoder_layers": 2, "init_std": 0.4}
@@ -100,30 +101,32 @@ def m2m100(tmp_path_factory, pairs):
     return save_random(folder, config, "M2M100Tokenizer")
 
 
-def save_mbart(folder, pairs, tokenizer_class):
+def save_mbart(folder, pairs, **options):
     size = len(learn_pieces(folder / "sentencepiece.bpe.model", pairs)) + 54
     config = transformers.MBartConfig(
-        vocab_size=size, forced_eos_token_id=None, tie_word_embeddings=False, **SHAPE
+        vocab_size=size, forced_eos_token_id=None, tie_word_embeddings=False, **SHAPE, **options
     )
-    config.decoder_start_token_id = 2 if "50" in tokenizer_class else None
-    save_random(folder, config, tokenizer_class)
+    return save_random(folder, config, "MBartTokenizer")
+
+
+@pytest.fixture(scope="session")
+def mbart(tmp_path_factory, pairs):
+    folder = save_mbart(tmp_path_factory.mktemp("mbart"), pairs)
     transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(folder)
     return folder
 
 
 @pytest.fixture(scope="session")
-def mbart(tmp_path_factory, pairs):
-    return save_mbart(tmp_path_factory.mktemp("mbart"), pairs, "MBartTokenizer")
-
-
-@pytest.fixture(scope="session")
 def mbart50(tmp_path_factory, pairs):
-    return save_mbart(tmp_path_factory.mktemp("mbart50"), pairs, "MBart50Tokenizer")
+    """As published: with no tokenizer.json, and the tokenizer's class named in config.json."""
+    folder = tmp_path_factory.mktemp("mbart50")
+    save_mbart(folder, pairs, decoder_start_token_id=2, tokenizer_class="MBart50Tokenizer")
+    (folder / "tokenizer_config.json").write_text("{}")
+    return folder
 
 
-def save_t5(folder, pairs, tags=(), **options):
-    ids = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1, "user_defined_symbols": list(tags)}
-    size = len(learn_pieces(folder / "spiece.model", [*pairs, (T5_TASK, "")], **ids))
+def save_t5(folder, pairs, pieces, **options):
+    size = len(learn_pieces(folder / "spiece.model", [*pairs, (T5_TASK, "")], **pieces))
     shape = {"d_model": 16, "d_kv": 4, "d_ff": 32, "num_layers": 2, "num_heads": 3}
     config = transformers.T5Config(
         vocab_size=size, decoder_start_token_id=0, initializer_factor=4.0, **shape, **options
@@ -134,13 +137,36 @@ def save_t5(folder, pairs, tags=(), **options):
 @pytest.fixture(scope="session")
 def t5(tmp_path_factory, pairs):
     tasks = {"translation_en_to_ja": {"prefix": T5_TASK}}
-    return save_t5(tmp_path_factory.mktemp("t5"), pairs, task_specific_params=tasks)
+    pieces = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
+    return save_t5(tmp_path_factory.mktemp("t5"), pairs, pieces, task_specific_params=tasks)
 
 
 @pytest.fixture(scope="session")
 def madlad(tmp_path_factory, pairs):
+    """With MADLAD's own head and special ids: 0 is unknown and starts the decoder, and 1 pads."""
     options = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
-    return save_t5(tmp_path_factory.mktemp("madlad"), pairs, ["<2en>", "<2ja>"], **options)
+    options |= {"pad_token_id": 1, "eos_token_id": 2}
+    pieces = {"user_defined_symbols": ["<2en>", "<2ja>"]}
+    folder = save_t5(tmp_path_factory.mktemp("madlad"), pairs, pieces, **options)
+    weights = load_file(folder / "model.safetensors")
+    weights["lm_head.weight"] = torch.randn_like(weights["shared.weight"]) / 4
+    weights["lm_head.weight"][2] *= 2
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    config = json.loads((folder / "config.json").read_text()) | {"tie_word_embeddings": False}
+    del config["scale_decoder_outputs"]
+    (folder / "config.json").write_text(json.dumps(config))
+    model = sentencepiece.SentencePieceProcessor(str(folder / "spiece.model"))
+    scored = [(model.id_to_piece(id_), model.get_score(id_)) for id_ in range(len(model))]
+    converted = tokenizers.SentencePieceUnigramTokenizer(scored)
+    converted.post_processor = tokenizers.processors.TemplateProcessing(
+        "$A </s>", special_tokens=[("</s>", 2)]
+    )
+    saved = json.loads(converted.to_str())
+    saved["model"]["unk_id"] = 0
+    (folder / "tokenizer.json").write_text(json.dumps(saved))
+    config = {"tokenizer_class": "T5Tokenizer", "extra_ids": 0, "pad_token": "<s>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return folder
 
 
 def as_its_card_says(kind, folder):

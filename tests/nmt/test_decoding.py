@@ -1,15 +1,20 @@
 import shutil
 
 import pytest
+import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 import llmmt
 from llmmt.corpus.languages import Langs
 from llmmt.decode.backend import TranslationOptions
 from llmmt.decode.loading import open_backend
 from llmmt.decode.search import Search
+from llmmt.decode.seq2seq.backend import seq2seq_tokenizer
 from llmmt.models.folders import ModelFolder
+from llmmt.models.seq2seq.loading import load_seq2seq
 from llmmt.runtime.errors import LlmmtError
+from llmmt.tokens.seq2seq.tokenizers import choose_code
 from tests.helpers import DATA, needs_data
 from tests.nmt.families import FAMILIES, as_its_card_says
 
@@ -96,6 +101,16 @@ def test_a_script_that_the_model_lacks_is_refused(nllb):
     assert llmmt.Translator(nllb, langs="en_gb-ar_eg")([""]) == [""]
 
 
+def test_a_models_kr_and_tw_are_kanuri_and_twi(opus, tmp_path):
+    madlads = ["kr", "kr_Arab", "ko"]
+    assert [choose_code(code, madlads, "") for code in ("kau", "kau_arab", "ko")] == madlads
+    folder = shutil.copytree(opus, tmp_path / "opus-mt-tw-mul")
+    (folder / "tokenizer_config.json").write_text('{"source_lang": "tw", "target_lang": "mul"}')
+    llmmt.Translator(folder, langs="twi-ja")
+    with pytest.raises(LlmmtError, match="translates tw-mul"):
+        llmmt.Translator(folder, langs="zh_tw-ja")
+
+
 def test_t5_takes_a_prompt_and_other_families_refuse_one(t5, opus, unseen):
     sources, short = [pair.source for pair in unseen[:3]], {"length_ratio": 0.01, "beam": 1}
     with pytest.raises(LlmmtError, match="has a task for en-ja, not for en-fr"):
@@ -114,6 +129,23 @@ def test_an_mbart_tuned_for_one_target_refuses_the_others(mbart50, tmp_path):
     llmmt.Translator(folder, langs="ja-en")
     with pytest.raises(LlmmtError, match="only into en"):
         llmmt.Translator(folder, langs="en-ja")
+
+
+def test_madlads_embeddings_are_found_under_the_decoders_name(madlad, tmp_path):
+    folder = shutil.copytree(madlad, tmp_path / "as-published")
+    weights = load_file(madlad / "model.safetensors")
+    weights["decoder.embed_tokens.weight"] = weights.pop("shared.weight")
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    model = load_seq2seq(ModelFolder(str(folder)), torch.float32, torch.device("cpu"))
+    for layer in (model.encoder.embed_tokens, model.decoder.embed_tokens):
+        assert layer.weight.equal(weights["decoder.embed_tokens.weight"])
+    assert model.lm_head.weight.equal(weights["lm_head.weight"])
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_a_source_that_spells_the_end_token_is_text(request, kind):
+    tokenizer = seq2seq_tokenizer(ModelFolder(str(request.getfixturevalue(kind))))
+    assert tokenizer.end_id not in tokenizer.encode(["The <s>king</s> reads </s>"])[0]
 
 
 @needs_data

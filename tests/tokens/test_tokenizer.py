@@ -2,6 +2,7 @@ import json
 
 import pytest
 import sentencepiece
+import tokenizers
 from transformers import AutoTokenizer
 
 from llmmt.corpus.languages import Langs
@@ -52,6 +53,18 @@ def test_published_tokenizers_match_transformers_and_keep_special_text_as_text(m
     assert encoded == reference(AWKWARD, add_special_tokens=False).input_ids
     assert [tokenizer.decode(ids) for ids in encoded] == AWKWARD
     assert tokenizer.end_id == reference.eos_token_id
+
+
+def test_a_unigram_model_keeps_special_text_as_text_except_in_prompts_of_0_1(tmp_path):
+    pieces = [("<s>", 0), ("</s>", 0), *((character, -5) for character in "▁</s>a")]
+    unigram = tokenizers.SentencePieceUnigramTokenizer(pieces)
+    unigram.add_special_tokens(["<s>", "</s>"])
+    unigram.save(str(tmp_path / "tokenizer.json"))
+    tokenizer, langs = load_tokenizer(tmp_path), Langs("en", "ja")
+    assert list(map(tokenizer.token, tokenizer.encode(["<s>a</s>"])[0])) == list("▁<s>a</s>")
+    for special_tokens, ends in [(True, 1), (False, 2)]:
+        prompts = Prompts(templates={"en-ja": "{source}</s>"}, special_tokens=special_tokens)
+        assert prompts.encode(tokenizer, langs, ["a</s>a"])[0].count(tokenizer.end_id) == ends
 
 
 def test_a_tokenizer_that_cannot_write_the_language_is_refused(pairs):

@@ -75,6 +75,12 @@ class GenerationDefaults:
             forced=int(forced),
         )
 
+    def decoder_start(self, tags: Tags) -> int:
+        """The decoder's first input, for the direction that `tags` ask for."""
+        start = self.start_id if tags.start is None else tags.start
+        assert start is not None
+        return start
+
 
 class Seq2SeqBackend:
     """The `Backend` for encoder-decoders."""

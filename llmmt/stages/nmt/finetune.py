@@ -26,8 +26,7 @@ class ModelVocabulary:
             )
         self._folder, self._tokenizer = folder, seq2seq_tokenizer(folder)
         self._tags = tags = self._tokenizer.tags(langs)
-        start = GenerationDefaults.of(folder).start_id if tags.start is None else tags.start
-        assert start is not None
+        start = GenerationDefaults.of(folder).decoder_start(tags)
         self.framing = Framing(tuple(tags.ending), start, self._tokenizer.end_id)
         self.dtype = id_dtype(len(self))
 

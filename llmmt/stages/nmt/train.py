@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import AfterValidator, BeforeValidator, PositiveInt, model_validator
 
 from llmmt.corpus.pairs import Corpus
@@ -20,6 +21,8 @@ from llmmt.stages.nmt.pairs import Vocabulary, open_pairs, prepare_pairs
 from llmmt.stages.nmt.settings import Defaults, TransformerSettings
 from llmmt.tokens.seq2seq.vocabulary import FREQUENCIES, JointVocabulary, read_frequencies
 from llmmt.train.settings import TrainSettings
+
+_PRECISION_SAMPLE = 256  # sentences, of which a few show whether bf16 keeps the model's loss
 
 
 def _component_names(value: Any) -> Any:
@@ -123,7 +126,14 @@ def nmt_train(job: NmtTrainJob) -> Manifest:
             lambda: prepare_pairs(corpus, dev, vocabulary or job.vocabulary_size, limit, folder)
         )
         _train(job, shape, vocabulary or JointVocabulary.open(folder), folder, group, draft)
+        group.on_main(lambda: _write_card(job, draft))
     return draft.manifest
+
+
+def _write_card(job: NmtTrainJob, draft: Draft) -> None:
+    from llmmt.convert.trained import write_card
+
+    write_card(draft, job.model)
 
 
 def _given_vocabulary(job: NmtTrainJob) -> Vocabulary | None:
@@ -167,12 +177,17 @@ def _train(
     from llmmt.models.seq2seq.loading import load_seq2seq
     from llmmt.models.seq2seq.transfer import freeze, transfer
     from llmmt.stages.nmt.trainer import Seq2SeqTrainer, fresh_model
+    from llmmt.train.precision import with_precision
     from llmmt.train.task import Selection
 
     pairs = open_pairs(folder / "train", vocabulary)
     sources, targets = pairs.sources.lengths + 1, pairs.targets.lengths + 1
     settings = job.for_loop(_defaults(job, shape), len(pairs), float(targets.mean()))
     if job.model:
+        sample = pairs.sources.take(np.arange(min(len(pairs), _PRECISION_SAMPLE)))
+        sample = sample.each_followed_by(list(pairs.framing.source_ending))
+        rows = np.split(sample.ids, sample.starts()[1:])
+        settings = with_precision(settings, ModelFolder(job.model), rows, group, draft)
         model = load_for_training(ModelFolder(job.model), settings.dropout or 0.0)
     else:
         model = fresh_model(shape, len(vocabulary), settings)
