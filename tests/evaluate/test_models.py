@@ -87,7 +87,9 @@ def test_manifests_tell_how_the_systems_were_made(world, tiny_neox, corpus_file,
     options = {"dev": world.folder / "news.tsv", "max_steps": 4, "eval_every": 2, "batch_size": 4}
     llmmt.sft(corpus_file, langs="en-ja", model=tiny_neox, method="full", out=model, **options)
     history = world.evaluate({"base": model}, manifests=[kept, ruled], **SHORT).history
-    assert [(x.name, [p["step"] for p in x.curve]) for x in history.training] == [("base", [2, 4])]
+    assert [(x.name, [p["step"] for p in x.curve]) for x in history.training] == [
+        ("base", [0, 2, 4])
+    ]
     assert [(x.overlapping, x.removed) for x in history.overlaps] == [(4, 4)]
     assert [x.counts["kept"] for x in history.filters] == [filtered["kept"], 400]
     page = (world.out / "report.html").read_text("utf-8")

@@ -48,7 +48,7 @@ def test_a_type_checker_accepts_the_manuals_calls_and_catches_mistakes(tmp_path)
 def test_the_stage_in_the_architecture_page_works_from_all_three_interfaces(corpus_file, tmp_path):
     """One new file and one line in the table, both as the page gives them."""
     page = (ROOT / "docs/architecture.md").read_text()
-    source, line = re.findall(r"```\w*\n(.*?)```", page, re.S)
+    source, line, *_ = re.findall(r"```\w*\n(.*?)```", page, re.S)
     for folder in ("llmmt", "configs", "eval"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     (tmp_path / "llmmt/stages/data/shorten.py").write_text(source)
