@@ -10,6 +10,7 @@ import tokenizers
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from transformers.models.m2m_100.tokenization_m2m_100 import FAIRSEQ_LANGUAGE_CODES
 
 FAMILIES = ["opus", "nllb", "m2m100", "mbart", "mbart50", "t5", "madlad"]
 SHAPE = {"d_model": 16, "encoder_layers": 2, "decoder_layers": 2, "init_std": 0.4}
@@ -98,6 +99,8 @@ def m2m100(tmp_path_factory, pairs):
     config = transformers.M2M100Config(
         vocab_size=len(tokens) + 108, tie_word_embeddings=False, **SHAPE
     )
+    tags = {"additional_special_tokens": [f"__{c}__" for c in FAIRSEQ_LANGUAGE_CODES["m2m100"]]}
+    (folder / "special_tokens_map.json").write_text(json.dumps(tags))
     return save_random(folder, config, "M2M100Tokenizer")
 
 
