@@ -9,6 +9,7 @@ import llmmt
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.pairs import write_pairs
 from llmmt.stages.llm.sft import stage
+from llmmt.stages.llm.sft.settings import SftSettings
 from llmmt.tokens.examples import Examples
 from llmmt.tokens.prompts import Prompts
 from llmmt.tokens.tokenizer import load_tokenizer
@@ -119,3 +120,9 @@ def test_a_run_of_version_0_1_resumes_with_plain_prompts_and_stays_fresh(
     assert Prompts.load(tmp_path / "out") == Prompts(templates={"en-ja": template})
     assert run() == finished
     assert len(first_examples) == 3
+
+
+def test_dev_translations_under_zero_3_are_refused_by_the_settings_alone():
+    SftSettings.parse({"deepspeed": "zero2", "select": "chrf"}).check()
+    with pytest.raises(llmmt.LlmmtError, match="Under ZeRO-3"):
+        SftSettings.parse({"deepspeed": "zero3", "select": "chrf"}).check()

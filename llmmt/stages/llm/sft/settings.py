@@ -12,11 +12,13 @@ from llmmt.corpus.spec import CorpusFile, CorpusFiles, CorpusInput
 from llmmt.metrics.comet.folder import DEFAULT_COMET
 from llmmt.metrics.scorer import MetricName, ScoreSettings
 from llmmt.models.folders import ModelFolder, ModelName
+from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import MANIFEST, Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.settings import Role, split_assignments, split_commas
 from llmmt.stages.llm.methods import LoraSettings
 from llmmt.tokens.prompts import ChatSettings, Template
+from llmmt.train.engines.zero_config import read_zero_config
 from llmmt.train.settings import Fraction, ScheduleName, TrainSettings
 
 RATES = {"lora": 2e-4, "qlora": 2e-4, "full": 3e-5}
@@ -62,8 +64,11 @@ class SftSettings(TrainSettings, LoraSettings, ChatSettings, title="Fine-tuning"
 
     def check(self) -> None:
         super().check()
-        if self.scoring:
-            self.scoring.check()
+        if not self.scoring:
+            return
+        self.scoring.check()
+        if self.deepspeed and read_zero_config(self.deepspeed)["zero_optimization"]["stage"] == 3:
+            raise LlmmtError("Under ZeRO-3 no rank holds the model to translate with. Use zero2.")
 
     @model_validator(mode="after")
     def _rate_follows_the_method(self) -> Self:

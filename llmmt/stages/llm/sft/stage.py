@@ -10,7 +10,6 @@ from llmmt.corpus.pairs import Pair
 from llmmt.metrics.scorer import Scorer
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.distributed import ProcessGroup, process_group
-from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import emptied
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Draft
@@ -79,8 +78,6 @@ def _train(
     shape, hardware = size_of(folder, lora), Hardware.at_hand(group)
     work = Workload(min(job.batch_size, len(splits[0])), math.ceil(TOKEN_SLACK * mean), longest)
     plan = Planner(shape, work, hardware, job).choose()
-    if job.scoring and plan.zero_stage == 3:
-        raise LlmmtError("Under ZeRO-3 no rank holds the model to translate with. Use zero2.")
 
     trainable_model = load_trainable(folder, job, longest, lora, prompts, splits[0])
     # In rows this long, attention across examples wastes a few hundredths of the work at most.
