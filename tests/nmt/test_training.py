@@ -118,7 +118,7 @@ def test_only_frozen_weights_stay(train, parent, frozen):
 
 
 def test_pairs_that_overlap_the_dev_set_are_removed(tmp_path, corpus_file, pairs):
-    write_pairs(tmp_path / "dev.tsv", [(a.upper(), "別の文。") for a, _ in pairs[:7]])
+    write_pairs(tmp_path / "dev.tsv", [(a.upper(), f"別の文：{b}") for a, b in pairs[:7]])
     options = {"langs": "en-ja", "dev": tmp_path / "dev.tsv", "vocabulary_size": 600} | SMALL
     results = llmmt.nmt_train(corpus_file, out=tmp_path / "model", **options).results
     assert (results["pairs"], results["dev_overlap"], results["dev_pairs"]) == (393, 7, 7)

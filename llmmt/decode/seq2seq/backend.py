@@ -31,6 +31,11 @@ def seq2seq_tokenizer(folder: ModelFolder) -> Seq2SeqTokenizer:
             return NllbPieces(path, folder.name)
         if kind in ("m2m_100", "mbart"):
             return FairseqPieces(str(path), config, folder.name)
+        if not (path / "source.spm").exists():
+            raise LlmmtError(
+                f"{folder.name} has no source.spm, so it cannot translate. If `llmmt nmt pretrain` "
+                "wrote it, give it to `llmmt nmt train --pretrained` first."
+            )
         return MarianPieces(path, folder.name)
     except LlmmtError:
         raise

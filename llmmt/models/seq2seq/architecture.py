@@ -34,7 +34,7 @@ SIZES: dict[Size, Architecture] = {
 
 def component_of(parameter: str) -> Component:
     """A parameter's component. The output layer counts as embeddings."""
-    if re.search("embed_|shared|lm_head|output_projection", parameter):
+    if re.search("embed_|shared|lm_head|logits_bias|output_projection", parameter):
         return "embeddings"
     if re.search(r"\.encoder_attn|^decoder\.block\.\d+\.layer\.1\.", parameter):  # or T5's
         return "cross-attention"
