@@ -93,7 +93,7 @@ def test_manifests_tell_how_the_systems_were_made(world, tiny_neox, corpus_file,
     assert [(x.overlapping, x.removed) for x in history.overlaps] == [(4, 4)]
     assert [x.counts["kept"] for x in history.filters] == [filtered["kept"], 400]
     page = (world.out / "report.html").read_text("utf-8")
-    assert "train_loss, dev_loss of base" in page
+    assert "Dev loss in sft, by updates" in page
     assert filtered["details"]["near_min"][0]["target"] in page
 
 
