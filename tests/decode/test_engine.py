@@ -60,6 +60,24 @@ def test_others_go_through_generate_without_the_models_own_options(lively, load,
     assert model.generation_config.repetition_penalty == 5.0
 
 
+def test_generate_halves_a_batch_that_runs_out_of_memory(model, monkeypatch):
+    requests, plain, room, tried = uneven_requests(12), model.generate, 3, []
+    expected = [[generate_alone(model, request, STOPS)] for request in requests]
+
+    def within_room(input_ids, **options):
+        tried.append(len(input_ids))
+        if len(input_ids) > room:
+            raise torch.OutOfMemoryError
+        return plain(input_ids=input_ids, **options)
+
+    monkeypatch.setattr(model, "generate", within_room)
+    assert decode(Generate(model), requests, Search()) == expected
+    assert tried == [12, 6, 3, 3, 3, 3]
+    room = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        decode(Generate(model), requests, Search())
+
+
 def test_config_keys_that_the_model_ignores_are_ignored(lively, load):
     model, requests = load(lively("gpt_neox", num_key_value_heads=1)), uneven_requests(3)
     decoder = causal_decoder(model)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -49,6 +49,8 @@ class Generate:
 
     model: Any
     max_rows: int | None = None
+    _fitting: int | None = field(default=None, init=False)
+    """Sentences a batch, once a larger one has run out of memory."""
 
     def decode(
         self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: OnProgress
@@ -59,7 +61,7 @@ class Generate:
         try:
             for indices in fixed_batches(requests, search, self.max_rows or 32):
                 batch = [requests[index] for index in indices]
-                rows = iter(self._generate(batch, search, stops))
+                rows = iter(self._within_memory(batch, search, stops))
                 for index in indices:
                     for _ in range(search.samples or 1):
                         outputs[index].append(cut(next(rows), requests[index].limit, stops))
@@ -67,6 +69,24 @@ class Generate:
         finally:
             self.model.generation_config = own
         return outputs
+
+    def _within_memory(
+        self, batch: list[Request], search: Search, stops: frozenset[int]
+    ) -> list[list[int]]:
+        """The cache of `generate` grows with the output, so only a trial shows what fits."""
+        rows: list[list[int]] = []
+        while batch:
+            part = batch[: self._fitting]
+            try:
+                rows += self._generate(part, search, stops)
+            except torch.OutOfMemoryError:
+                if len(part) == 1:
+                    raise
+                self._fitting = len(part) // 2
+                say(f"Memory ran out at {len(part)} sentences a batch. Trying {self._fitting}.")
+            else:
+                batch = batch[len(part) :]
+        return rows
 
     def _generate(
         self, batch: list[Request], search: Search, stops: frozenset[int]
