@@ -1,7 +1,7 @@
 """Translating with a causal language model: prompts, length limits, and where an output ends."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from llmmt.corpus.languages import Langs
@@ -29,6 +29,7 @@ class CausalBackend:
         self.decoder = cache(load)
         self.tokenizer, self.prompts, self.max_length = tokenizer, prompts, max_length
         self.end_tokens = end_tokens
+        self._expansion = cache(partial(_expansion, tokenizer))
 
     def check(self, sources: Sequence[str], task: TranslationOptions) -> None:
         self.requests(sources, task)
@@ -46,7 +47,7 @@ class CausalBackend:
 
     def requests(self, sources: Sequence[str], task: TranslationOptions) -> list[Request]:
         prompts = self._prompts(task).encode(self.tokenizer, task.langs, sources, task.examples)
-        ratio = task.length_ratio * _expansion(self.tokenizer, task.langs)
+        ratio = task.length_ratio * self._expansion(task.langs)
         requests = []
         for index, source in enumerate(self.tokenizer.encode(sources)):
             prompt, limit = prompts[index], int(ratio * len(source)) + SPARE_TOKENS
