@@ -106,7 +106,7 @@ def title_as_code(title: str, langs: Langs) -> str:
     and `Portuguese (Brazil)` is `pt_BR`. Any other title is returned as it is.
     """
     languages, details = _names(langs)
-    words = _words(title).split()
+    words = title_words(title)
     for length in range(len(words), 0, -1):
         if code := languages.get(" ".join(words[:length])):
             rest = " ".join(words[length:])
@@ -120,20 +120,25 @@ def _names(langs: Langs) -> tuple[dict[str, str], dict[str, str]]:
     from babel import Locale, localedata
 
     bare = {bare_code(code) for code in langs}
-    languages, details = {_words(language_name(code)): code for code in (*langs, *bare)}, {}
+    languages, details = {_name_key(language_name(code)): code for code in (*langs, *bare)}, {}
     for spoken in sorted({"en", *bare, *(["zh_Hant"] if "zh" in bare else [])}):
         if localedata.exists(spoken):
             locale = Locale.parse(spoken)
             for code, name in locale.languages.items():
                 if code.partition("_")[0] in bare:
-                    languages[_words(name)] = code
+                    languages[_name_key(name)] = code
             for code, name in (*locale.territories.items(), *locale.scripts.items()):
-                details[_words(name)] = code
+                details[_name_key(name)] = code
     return languages, details
 
 
-def _words(text: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", normalize("NFKC", text).casefold()))
+def title_words(title: str) -> list[str]:
+    """Its words, whatever their case and width."""
+    return re.findall(r"[^\W_]+", normalize("NFKC", title).casefold())
+
+
+def _name_key(name: str) -> str:
+    return " ".join(title_words(name))
 
 
 def file_for_direction(folder: Path, stem: str, langs: Langs, suffix: str) -> Path:

@@ -182,12 +182,12 @@ def _subtags(code: str) -> list[str]:
 
 def _hyphenated(parts: list[str]) -> str | None:
     """The code that `parts` spell. A region in lower case could as well be a language."""
-    if not all(parts) or any(x.islower() and _is_code(x) for x in parts[1:] if len(x) == 2):
+    if not all(parts) or any(x.islower() and is_code(x) for x in parts[1:] if len(x) == 2):
         return None
-    return str(parse_tag("-".join(parts))) if _is_code("-".join(parts)) else None
+    return str(parse_tag("-".join(parts))) if is_code("-".join(parts)) else None
 
 
-def _is_code(text: str) -> bool:
+def is_code(text: str) -> bool:
     try:
         parse_tag(text)
     except ValueError:

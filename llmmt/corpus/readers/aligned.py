@@ -10,10 +10,10 @@ from llmmt.corpus.lines import sentence_blocks
 from llmmt.corpus.own_files import own_langs
 from llmmt.corpus.readers.blocks import Block, ReadOptions
 from llmmt.corpus.readers.markup import sgml_segments, xml_segments
-from llmmt.corpus.readers.titles import is_code
 from llmmt.corpus.streams import format_of, uncompressed
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.iteration import batched
+from llmmt.runtime.language_codes import is_code
 
 SEGMENT_READERS = {"xml": xml_segments, "sgm": sgml_segments, "sgml": sgml_segments}
 # Only these forms rule a file out: most three-letter suffixes are some language's code too.

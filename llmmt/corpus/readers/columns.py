@@ -13,10 +13,10 @@ from llmmt.corpus.readers.titles import (
     Candidates,
     direction_columns,
     find_titles,
-    is_code,
     names_language,
 )
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.language_codes import is_code
 
 HEAD_ROWS = 30
 Row = tuple[int, list[str]]

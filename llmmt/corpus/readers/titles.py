@@ -4,10 +4,9 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
-from unicodedata import normalize
 
-from llmmt.corpus.languages import Langs, bare_code, best_matches, title_as_code
-from llmmt.runtime.language_codes import guess_tag, parse_tag
+from llmmt.corpus.languages import Langs, bare_code, best_matches, title_as_code, title_words
+from llmmt.runtime.language_codes import guess_tag
 
 _FILLERS = {"text", "sentence", "sentences", "segment"}
 _SOURCES = {"source", "src", "original", "原文"}
@@ -54,20 +53,12 @@ def names_language(title: str, code: str, langs: Langs) -> bool:
     return bare_code(mark) == bare_code(code) and not guess_tag(mark).variant
 
 
-def is_code(word: str) -> bool:
-    """Whether `word` is a valid language code."""
-    try:
-        return bool(parse_tag(word))
-    except ValueError:
-        return False
-
-
 def direction_columns(titles: Sequence[str], sides: Sequence[str], langs: Langs) -> list[int]:
     """The columns that give each row's languages: `src_lang` and `tgt_lang`, or `lp`.
 
     There are none to heed if the titles of the two `sides` name the languages themselves.
     """
-    words = [_words(re.sub("(?<=[a-z])(?=[A-Z])", " ", title)) for title in titles]
+    words = [title_words(re.sub("(?<=[a-z])(?=[A-Z])", " ", title)) for title in titles]
     found = [
         [n for n, x in enumerate(words) if len(x) == 2 and x[0] in role and x[1] in _LANGUAGE_WORDS]
         for role in (_SOURCES, _TARGETS)
@@ -85,10 +76,6 @@ def _gist(title: str) -> str:
     title = title.strip()
     if len(title) > _TITLE_CHARS or title.endswith(_SENTENCE_ENDS):
         return ""
-    words = _words(title)
+    words = title_words(title)
     words = [word for word in words if word not in _FILLERS] or words[:1]
     return " ".join([word for word in words if word not in _SOURCES | _TARGETS] or words)
-
-
-def _words(title: str) -> list[str]:
-    return re.findall(r"[^\W_]+", normalize("NFKC", title).casefold())
