@@ -1,4 +1,4 @@
-"""Prepare the real English-Japanese pairs of the recipes in docs/results.md.
+"""Prepare the real English-Japanese pairs and text of the recipes in docs/results.md.
 
     python benchmarks/small_corpora.py --data DATA --out corpora
 
@@ -45,6 +45,7 @@ def main() -> None:
         "tanaka-noisy": with_mismatches(train[1000:], 0.1, rng),
         "tanaka-sft": train[:1000],
         "tanaka-train": train[1000:],
+        "tanaka-5k": train[1000:6000],
         "all": train[1000:] + kyoto + tatoeba,
         "small": train[1000:] + rng.sample(kyoto, 15_000) + tatoeba,
     }
@@ -52,12 +53,16 @@ def main() -> None:
         kftt = (f"kftt-data-1.0/data/orig/kyoto-{split}.{code}" for code in EN_JA)
         corpora[f"tanaka-{split}"] = tanaka(data, split)
         corpora[f"kftt-{split}"] = read(data, *kftt)
+    corpora["tanaka-large-test"] = corpora["tanaka-test"] + train[:1000]
     corpora["kftt-tune"] = read(data, *(f"kftt-data-1.0/data/orig/kyoto-tune.{x}" for x in EN_JA))
     corpora["bsd-test"] = read(data, "bsd/test.json")
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name, pairs in corpora.items():
         write_pairs(arguments.out / f"{name}.tsv", pairs)
         print(f"{name}.tsv: {len(pairs):,} pairs")
+    english = "".join(f"{pair.source}\n" for pair in train[6000:])
+    (arguments.out / "tanaka-other.en").write_text(english, encoding="utf-8")
+    print(f"tanaka-other.en: {len(train[6000:]):,} sentences")
 
 
 if __name__ == "__main__":
