@@ -16,6 +16,8 @@ class Forecast(BaseModel):
     parameters: int
     trained_parameters: int
     memory: dict[str, float]
+    reused: float = 0
+    """What `memory` counts twice, because its uses are never held at the same time."""
     peak: float
     available: float
     host_memory: float
@@ -36,6 +38,8 @@ class Forecast(BaseModel):
             "memory per device": f"{size_in_bytes(self.peak)} of {size_in_bytes(self.available)}"
         }
         estimates |= {f"  {use}": size_in_bytes(size) for use, size in self.memory.items() if size}
+        if self.reused:
+            estimates["  less, used in turn"] = size_in_bytes(self.reused)
         if self.host_memory:
             estimates["host memory per node"] = size_in_bytes(self.host_memory)
         if self.exchanged:
