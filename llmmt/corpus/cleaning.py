@@ -80,7 +80,7 @@ def _judge_block(block: str, langs: Langs, rules: Sequence[Rule]) -> tuple[bytes
 
 
 def _tests(langs: Langs) -> dict[Rule, Callable[[str, str], bool]]:
-    source_length, target_length = map(_measure, langs)
+    source_length, target_length = map(length_measure, langs)
     source_check, target_check = LanguageCheck(*langs), LanguageCheck(*langs.reversed)
 
     def is_copy(source: str, target: str) -> bool:
@@ -98,7 +98,7 @@ def _tests(langs: Langs) -> dict[Rule, Callable[[str, str], bool]]:
     return {"copy": is_copy, "ratio": has_bad_ratio, "language": is_foreign}
 
 
-def _measure(code: str) -> Callable[[str], int]:
+def length_measure(code: str) -> Callable[[str], int]:
     """How to count length. A CJK character is worth about three letters, so use its bytes."""
     return (lambda text: len(text.encode())) if is_dense(code) else len
 

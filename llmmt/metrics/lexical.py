@@ -73,6 +73,12 @@ class _Lexical(ABC):
         tables = map(np.vstack, zip(*blocks, strict=True))
         return [Measured(rows, self._segment_scores(rows)) for rows in tables]
 
+    def sentence_scores(self, outputs: Lines, references: Lines) -> Floats:
+        """Each output's score against its own reference, with no progress bar."""
+        parts = _blocks([references, outputs])
+        rows = [self._statistics([references[part]], [outputs[part]])[0] for part in parts]
+        return self._segment_scores(np.vstack(rows))
+
     @abstractmethod
     def score(self, sums: Floats) -> Floats: ...
 

@@ -11,7 +11,7 @@ from llmmt.corpus.languages import Langs
 from llmmt.metrics import significance
 from llmmt.metrics.base import Lines, Measured, Metric
 from llmmt.metrics.checks import check_outputs
-from llmmt.metrics.comet.folder import DEFAULT_COMET
+from llmmt.metrics.comet.folder import DEFAULT_COMET, CometFolder
 from llmmt.metrics.comet.metric import Comet, CometScorer
 from llmmt.metrics.lexical import Bleu, BleuTokenizer, Chrf, Ter, bleu_tokenizer, require_spaces
 from llmmt.metrics.ngrams import Floats
@@ -49,6 +49,10 @@ class ScoreSettings(Settings, title="Scoring"):
             self.comet()
 
     def comet(self) -> Comet:
+        try:
+            CometFolder(self.comet_model).path  # noqa: B018
+        except LlmmtError as error:
+            raise LlmmtError(f"{error} BLEU and chrF need no model: --metrics bleu,chrf.") from None
         return Comet(self.comet_model, self.comet_scorer, self.comet_precision)
 
 

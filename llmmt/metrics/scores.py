@@ -1,11 +1,14 @@
 """The results of scoring: a system's score under one metric, and its output checks."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel, computed_field
 
 Verdict = Literal["better", "worse", "tie"]
-FAULTS = ("empty", "copied", "wrong_language", "looping", "cut_off")
+Fault = Literal["empty", "copied", "wrong_language", "looping", "cut_off"]
+FAULTS: tuple[Fault, ...] = get_args(Fault)
+DEGENERATE: tuple[Fault, ...] = ("empty", "copied", "wrong_language", "looping")
+"""The faults that make an output no translation at all."""
 EXTRA_LINES = "extra_lines"
 """A further fault, which only the decoder can see."""
 TRUNCATED = "truncated"

@@ -8,7 +8,7 @@ import pytorch_lightning
 import torch
 import yaml
 from comet import load_from_checkpoint
-from comet.models import ReferencelessRegression, RegressionMetric
+from comet.models import ReferencelessRegression, RegressionMetric, UnifiedMetric, XCOMETMetric
 from tokenizers import SentencePieceUnigramTokenizer
 from tokenizers.processors import RobertaProcessing
 from transformers import XLMRobertaConfig
@@ -19,7 +19,12 @@ VARIANTS = {
     "defaults": (RegressionMetric, {"activations": "Softsign", "final_activation": "Sigmoid"}),
     "sparsemax_patch": (RegressionMetric, AS_WMT22),
     "referenceless": (ReferencelessRegression, AS_WMT22),
+    "kiwi": (UnifiedMetric, AS_WMT22 | {"input_segments": ["mt", "src"]}),
+    "unified": (UnifiedMetric, {"word_level_training": True, "word_layer": 4}),
+    "with_reference": (UnifiedMetric, AS_WMT22 | {"input_segments": ["mt", "ref"]}),
+    "xcomet": (XCOMETMetric, {"encoder_model": "XLM-RoBERTa", "word_layer": 4}),
 }
+PATCHED = ("sparsemax_patch", "kiwi")  # wmt22-cometkiwi-da's hparams.yaml has this value
 
 
 def save_encoder(folder, texts):
@@ -55,8 +60,8 @@ def save_checkpoint(folder, encoder):
     checkpoint = {"state_dict": model.state_dict(), "hyper_parameters": hparams}
     checkpoint["pytorch-lightning_version"] = pytorch_lightning.__version__
     torch.save(checkpoint, folder / "checkpoints/model.ckpt")
-    if folder.name == "sparsemax_patch":
-        hparams["layer_transformation"] = folder.name
+    if folder.name in PATCHED:
+        hparams["layer_transformation"] = "sparsemax_patch"
     (folder / "hparams.yaml").write_text(yaml.safe_dump(hparams))
 
 
@@ -68,3 +73,7 @@ if __name__ == "__main__":
         model = load_from_checkpoint(str(root / name / "checkpoints/model.ckpt"))
         scores = model.predict(samples, gpus=0, progress_bar=False).scores
         (root / name / "scores.json").write_text(json.dumps(scores))
+        if not model.requires_references():
+            pairs = [{"src": sample["src"], "mt": sample["mt"]} for sample in samples]
+            scores = model.predict(pairs, gpus=0, progress_bar=False).scores
+            (root / name / "estimates.json").write_text(json.dumps(scores))

@@ -9,7 +9,6 @@ import torch
 
 import llmmt
 from llmmt import LlmmtError
-from llmmt.corpus.generated import generate_pairs
 from llmmt.corpus.languages import Langs
 from llmmt.metrics.comet import model as comet_model
 from llmmt.metrics.comet.cache import Segment
@@ -18,39 +17,14 @@ from llmmt.metrics.comet.unbabel import comet_python
 from llmmt.metrics.scorer import Scorer, ScoreSettings
 from llmmt.metrics.significance import t_test_p
 from llmmt.metrics.utility import mbr_utility
-from llmmt.models.encoders.sentences import SentenceEncoder
 from tests.helpers import needs_data
 from tests.metrics import wmt22
-
-pytestmark = pytest.mark.skipif(
-    not comet_python().exists(), reason="unbabel-comet's environment is absent; run `make comet`"
-)
-
-SOURCES, REFERENCES = map(list, zip(*generate_pairs(24, seed=0), strict=True))
-ODD = ["", "ＡＢＣ　ｶﾀｶﾅ ①", "a <pad> b </s> c <unk>", "two  spaces", "😀", "先生は本を" * 400]
-OUTPUTS = ODD + REFERENCES[len(ODD) - 1 : -1]
-
-
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    root = tmp_path_factory.mktemp("comet")
-    rows = zip(SOURCES, OUTPUTS, REFERENCES, strict=True)
-    samples = json.dumps([{"src": s, "mt": h, "ref": r} for s, h, r in rows]).encode()
-    script = Path(__file__).with_name("real_comet.py")
-    subprocess.run([comet_python(), "-I", script, root], input=samples, check=True)
-    return root
+from tests.metrics.samples import OUTPUTS, REFERENCES, SOURCES
 
 
 @pytest.fixture
 def copy(models, tmp_path):
     return Path(shutil.copytree(models / "sparsemax", tmp_path / "model"))
-
-
-@pytest.fixture
-def encoded_texts(monkeypatch):
-    seen, tokenize = [], SentenceEncoder._tokenize
-    monkeypatch.setattr(SentenceEncoder, "_tokenize", lambda s, x: seen.extend(x) or tokenize(s, x))
-    return seen
 
 
 def compare(model, systems=None, baseline=None, **settings):
@@ -71,7 +45,11 @@ def edit_checkpoint(folder, change):
         ("sparsemax", "llmmt"),
         ("defaults", "llmmt"),
         ("sparsemax_patch", "llmmt"),
-        ("referenceless", "unbabel-comet-2"),
+        ("referenceless", "llmmt"),
+        ("kiwi", "llmmt"),
+        ("unified", "llmmt"),
+        ("with_reference", "llmmt"),
+        ("xcomet", "unbabel-comet-2"),
     ],
 )
 def test_segment_scores_are_unbabel_comets(models, name, scorer):
@@ -142,7 +120,7 @@ def test_wmt22_comet_da_must_give_its_published_scores(copy, monkeypatch):
 def test_the_missing_second_environment_is_found_by_check(models, monkeypatch, tmp_path):
     monkeypatch.setenv("LLMMT_COMET_PYTHON", str(tmp_path / "python"))
     with pytest.raises(LlmmtError, match="make comet"):
-        ScoreSettings(comet_model=str(models / "referenceless")).check()
+        ScoreSettings(comet_model=str(models / "xcomet")).check()
 
 
 def test_a_missing_checkpoint_is_found_by_check(copy):

@@ -18,7 +18,11 @@ _TABLE = "CREATE TABLE IF NOT EXISTS scores (key BLOB PRIMARY KEY, score, trunca
 class Segment(NamedTuple):
     source: str
     hypothesis: str
-    reference: str
+    reference: str | None = None
+
+    def texts(self, with_reference: bool) -> tuple[str, ...]:
+        pair = self.source, self.hypothesis
+        return (*pair, self.reference or "") if with_reference else pair
 
 
 class SegmentScore(NamedTuple):

@@ -11,9 +11,31 @@ from llmmt.runtime.files import read_json, require_file
 from llmmt.runtime.hub import fetch
 
 DEFAULT_COMET = "Unbabel/wmt22-comet-da"
+DEFAULT_QE = "Unbabel/wmt22-cometkiwi-da"
 _HPARAMS, _CHECKPOINT = "hparams.yaml", "checkpoints/model.ckpt"
 _ENCODER_FILES = ("config.json", "tokenizer.json")
-_NATIVE = {"encoder_model": "XLM-RoBERTa", "layer": "mix", "pool": "avg"}
+REGRESSION, REFERENCELESS = "regression_metric", "referenceless_regression_metric"
+UNIFIED = "unified_metric"
+_NATIVE = {"encoder_model": "XLM-RoBERTa", "layer": "mix", "sent_layer": "mix", "pool": "avg"}
+# unbabel-comet's defaults for what a model omits, for each class that llmmt runs.
+_DEFAULTS = {
+    "pretrained_model": "xlm-roberta-large",
+    "layer_transformation": "softmax",
+    "layer_norm": True,
+    "hidden_sizes": [3072, 1024],
+    "activations": "Tanh",
+    "final_activation": None,
+}
+_CLASS_DEFAULTS = {
+    REGRESSION: _DEFAULTS,
+    REFERENCELESS: _DEFAULTS | {"hidden_sizes": [2048, 1024]},
+    UNIFIED: _DEFAULTS
+    | {
+        "pretrained_model": "microsoft/infoxlm-large",
+        "layer_transformation": "sparsemax",
+        "input_segments": ["mt", "src", "ref"],
+    },
+}
 _MOVED = {name: f"FacebookAI/{name}" for name in ("xlm-roberta-base", "xlm-roberta-large")}
 
 
@@ -26,12 +48,7 @@ class CometFolder:
     @cached_property
     def path(self) -> Path:
         named = Path(self.name).expanduser()
-        try:
-            path = (
-                named.absolute().parent.parent if named.is_file() else fetch(self.name, [_HPARAMS])
-            )
-        except LlmmtError as error:
-            raise LlmmtError(f"{error} BLEU and chrF need no model: --metrics bleu,chrf.") from None
+        path = named.absolute().parent.parent if named.is_file() else fetch(self.name, [_HPARAMS])
         if not (path / _HPARAMS).exists():
             raise LlmmtError(f"{self.name} is not a COMET model: {path} has no {_HPARAMS}.")
         if named.is_dir():
@@ -50,7 +67,17 @@ class CometFolder:
             raise LlmmtError(
                 f"{self.path / _HPARAMS} does not describe a COMET model. Copy it again."
             )
-        return hparams
+        return _CLASS_DEFAULTS.get(hparams["class_identifier"], {}) | hparams
+
+    @property
+    def kind(self) -> str:
+        return self.hparams["class_identifier"]
+
+    @property
+    def needs_reference(self) -> bool:
+        if self.kind in (UNIFIED, "xcomet_metric"):
+            return "src" not in self.hparams.get("input_segments", ["src"])
+        return self.kind != REFERENCELESS
 
     @cached_property
     def checkpoint(self) -> Path:
@@ -63,7 +90,7 @@ class CometFolder:
     def encoder(self) -> Path:
         """The folder with the encoder's tokenizer and config, which a checkpoint lacks."""
         beside = self.path / "encoder"
-        name = self.hparams.get("pretrained_model", "xlm-roberta-large")
+        name = self.hparams["pretrained_model"]
         path = beside if beside.is_dir() else fetch(_MOVED.get(name, name), _ENCODER_FILES)
         for file in _ENCODER_FILES:
             require_file(path / file)
@@ -71,8 +98,13 @@ class CometFolder:
 
     @property
     def files(self) -> list[Path]:
-        """Everything that decides the scores of a model that llmmt runs itself."""
-        return [self.checkpoint, self.path / _HPARAMS, *(self.encoder / x for x in _ENCODER_FILES)]
+        """Everything that decides the scores. unbabel-comet finds its own tokenizer."""
+        encoder = [self.encoder / x for x in _ENCODER_FILES] if self.runs_natively else []
+        return [*self.own_files, *encoder]
+
+    @property
+    def own_files(self) -> list[Path]:
+        return [self.checkpoint, self.path / _HPARAMS]
 
     @property
     def encoder_config(self) -> dict[str, Any]:
@@ -81,7 +113,7 @@ class CometFolder:
     @property
     def runs_natively(self) -> bool:
         return (
-            self.hparams["class_identifier"] == "regression_metric"
+            self.kind in _CLASS_DEFAULTS
             and all(self.hparams.get(key, value) == value for key, value in _NATIVE.items())
             and is_plain_bert(self.encoder_config)
         )

@@ -1,15 +1,16 @@
-"""COMET as a metric: the choice of scorer, the cache and the signature."""
+"""COMET and quality estimation as metrics: the choice of scorer, the cache and the signature."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from llmmt.metrics.base import Lines, Measured
 from llmmt.metrics.comet.cache import Segment, SegmentCache, SegmentScore
-from llmmt.metrics.comet.folder import CometFolder
+from llmmt.metrics.comet.folder import DEFAULT_QE, CometFolder
 from llmmt.metrics.comet.unbabel import UnbabelComet
 from llmmt.metrics.ngrams import Floats
 from llmmt.models.encoders.folder import EncoderPrecision
@@ -21,9 +22,11 @@ from llmmt.runtime.progress import progress
 from llmmt.runtime.version import VERSION
 
 if TYPE_CHECKING:
-    from llmmt.metrics.comet.model import CometModel
+    from llmmt.metrics.comet.trial import NativeModel
 
 CometScorer = Literal["auto", "llmmt", "unbabel"]
+CometKind = Literal["comet", "qe"]
+"""comet is given the reference, and qe, quality estimation, only the source."""
 _SAVED_AT_ONCE = 16_384
 
 
@@ -33,19 +36,28 @@ class Comet:
     is_mean = True
 
     def __init__(
-        self, model: str, scorer: CometScorer = "auto", precision: EncoderPrecision = "auto"
+        self,
+        model: str,
+        scorer: CometScorer = "auto",
+        precision: EncoderPrecision = "auto",
+        kind: CometKind = "comet",
     ) -> None:
-        self._folder, self._precision = CometFolder(model), precision
+        self._folder, self._precision, self.kind = CometFolder(model), precision, kind
+        if kind == "qe" and self._folder.needs_reference:
+            raise LlmmtError(
+                f"{model} needs a reference, so it cannot estimate quality. Name a --qe-model "
+                f"such as {DEFAULT_QE}."
+            )
         native = scorer != "unbabel" and self._folder.runs_natively
         if scorer == "llmmt" and not native:
             raise LlmmtError(
-                f"{model} is not a regression model on XLM-RoBERTa, the kind that llmmt runs "
-                "itself. Choose such a model, or score with --comet-scorer unbabel."
+                f"{model} is not a regression or unified model on XLM-RoBERTa, the kinds that "
+                "llmmt runs itself. Choose such a model, or score with --comet-scorer unbabel."
             )
         self._unbabel = None if native else UnbabelComet(self._folder, half=precision == "fp16")
 
     @cached_property
-    def model(self) -> "CometModel":
+    def model(self) -> "NativeModel":
         from llmmt.metrics.comet.trial import load_checked_comet
 
         model, dtype = load_checked_comet(self._folder, self._precision, default_device())
@@ -55,14 +67,24 @@ class Comet:
 
     @property
     def signature(self) -> str:
-        return f"COMET|model:{self._folder.name}|{self._identity}"
+        return f"{self.kind.upper()}|model:{self._folder.name}|{self._identity}"
+
+    @property
+    def files(self) -> list[Path]:
+        """Everything that decides the scores."""
+        return self._folder.own_files if self._unbabel else self._folder.files
+
+    def load(self) -> None:
+        """Take the model's memory now, rather than at the first segment."""
+        self.compute([Segment("Yes.", "Yes.", "Yes." if self.kind == "comet" else None)])
 
     def measure(
         self, sources: Lines | None, references: Sequence[Lines], systems: Sequence[Lines]
     ) -> list[Measured]:
         """With several references, a segment's score is the mean over those that have text."""
         assert sources is not None
-        lines, used = zip(*_references_with_text(references), strict=True)
+        wanted = _references_with_text(references) if self.kind == "comet" else None
+        lines, used = zip(*(wanted or enumerate([None] * len(sources))), strict=True)
         tables = [
             [
                 Segment(sources[line].strip(), outputs[line].strip(), reference)
@@ -96,8 +118,7 @@ class Comet:
 
     @cached_property
     def _fingerprint(self) -> str:
-        own = [self._folder.checkpoint, self._folder.path / "hparams.yaml"]
-        return fingerprint(own if self._unbabel else self._folder.files)[:16]
+        return fingerprint(self.files)[:16]
 
     def _scores(self, segments: set[Segment]) -> dict[Segment, SegmentScore]:
         cache = SegmentCache(identity := self._identity)
@@ -108,22 +129,25 @@ class Comet:
                 return self._scores(segments)
         # Sorting puts the segments of one source together, so that it is embedded once.
         missing = sorted(segments - known.keys())
-        with progress("COMET", len(missing), "segments", unit_scale=True) as bar:
+        with progress(self.kind.upper(), len(missing), "segments", unit_scale=True) as bar:
             for part in batched(missing, _SAVED_AT_ONCE):
-                new = self._compute(part, bar.update)
+                new = self.compute(part, bar.update)
                 cache.write(new)
                 known |= new
         return known
 
-    def _compute(
-        self, segments: list[Segment], advance: Callable[[float], object]
+    def compute(
+        self, segments: Sequence[Segment], advance: Callable[[float], object] = lambda count: None
     ) -> dict[Segment, SegmentScore]:
+        """Score without the cache, as for samples that will never recur."""
+        if not segments:
+            return {}
         scorer = self._unbabel or self.model
         scores = scorer.score(segments, lambda share: advance(share * len(segments)))
         if not all(math.isfinite(score) for score, _ in scores):
             raise LlmmtError(
                 f"{self._folder.name} gave a score that is not a number. "
-                "Use --comet-precision fp32, or copy the model again."
+                "Run it in fp32, or copy the model again."
             )
         return dict(zip(segments, scores, strict=True))
 

@@ -68,8 +68,9 @@ class UnbabelComet:
         requests, answers = self._worker.stdin, self._worker.stdout
         assert requests
         assert answers
+        rows = [segment.texts(segment.reference is not None) for segment in segments]
         try:
-            requests.write(json.dumps(segments).encode() + b"\n")
+            requests.write(json.dumps(rows).encode() + b"\n")
             requests.flush()
             return json.loads(answers.readline())
         except (BrokenPipeError, ValueError):

@@ -11,6 +11,7 @@ def is_truncated(model: Any, sample: dict[str, str]) -> bool:
     limit = model.encoder.max_positions - 2
     read = getattr(model.hparams, "input_segments", None)  # set where the texts are joined
     fields = read or (list(sample) if model.requires_references() else ["src", "mt"])
+    fields = [field for field in fields if field in sample]
     lengths = [len(model.encoder.tokenizer(sample[field])["input_ids"]) for field in fields]
     return max(lengths) > limit or (bool(read) and sum(lengths) > model.encoder.max_positions)
 
@@ -27,7 +28,7 @@ def serve(checkpoint: str, precision: str) -> None:
         model.half()
     gpus = int(import_module("torch").cuda.is_available())
     for line in sys.stdin:
-        samples = [dict(zip(("src", "mt", "ref"), row, strict=True)) for row in json.loads(line)]
+        samples = [dict(zip(("src", "mt", "ref"), row, strict=False)) for row in json.loads(line)]
         scores = model.predict(samples, gpus=gpus, progress_bar=False, num_workers=0).scores
         cut = [is_truncated(model, sample) for sample in samples]
         print(json.dumps(list(zip(scores, cut, strict=True))), file=answers, flush=True)

@@ -88,6 +88,15 @@ class Bert:
             states = self._apply(layer, states, batch)
             yield states
 
+    def first_states(self, batch: PackedSentences) -> Iterator[Tensor]:
+        """`states` at each sentence's first token, the only one that the last layer computes."""
+        states = self._embed(batch)
+        yield batch.firsts(states)
+        for layer in self._layers[:-1]:
+            states = self._apply(layer, states, batch)
+            yield batch.firsts(states)
+        yield self._apply(self._layers[-1], states, batch, first_token_only=True)
+
     def last_states(self, batch: PackedSentences, first_token_only: bool) -> Tensor:
         states = self._embed(batch)
         for layer in self._layers:

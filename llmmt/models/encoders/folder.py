@@ -42,6 +42,11 @@ def is_plain_bert(config: dict[str, Any]) -> bool:
     )
 
 
+def gpu_batch_tokens(width: int) -> int:
+    """The tokens in a batch of an encoder on a GPU."""
+    return 2**24 // width
+
+
 class Head(NamedTuple):
     """How the last layer's states become one vector."""
 

@@ -21,7 +21,7 @@ _WORDS = "embeddings.word_embeddings.weight"
 
 
 class Encoder(Protocol):
-    def encode(self, texts: Sequence[str], advance: Advance = ...) -> Encoded: ...
+    def encode(self, texts: Sequence[str], advance: Advance = ..., /) -> Encoded[str]: ...
 
 
 def load_encoder(folder: EncoderFolder, dtype: torch.dtype, device: torch.device) -> Encoder:
@@ -92,7 +92,7 @@ class _SentenceTransformer:
             raise LlmmtError(f"{folder.name} cannot be loaded: {reason}") from None
         self._batch_size = 256 if device.type == "cuda" else 32
 
-    def encode(self, texts: Sequence[str], advance: Advance = lambda share: None) -> Encoded:
+    def encode(self, texts: Sequence[str], advance: Advance = lambda share: None) -> Encoded[str]:
         distinct, vectors = sorted(dict.fromkeys(texts), key=len), []
         options = {"batch_size": self._batch_size, "show_progress_bar": False}
         for part in batched(distinct, 8 * self._batch_size):

@@ -1,9 +1,10 @@
 """Encoding sentences as vectors, for both the filter and COMET."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import tokenizers
@@ -11,12 +12,15 @@ import torch
 from torch import Tensor
 
 from llmmt.models.encoders.bert import Bert, PackedSentences
-from llmmt.models.encoders.folder import EncoderPrecision
+from llmmt.models.encoders.folder import EncoderPrecision, gpu_batch_tokens
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.iteration import batched, map_ahead
 
 Advance = Callable[[float], object]
 """A progress callback. It is given fractions of the work, which add up to 1."""
+
+Item = TypeVar("Item")
+"""What gets one vector: a sentence, or several that are read as one."""
 
 _TOKENIZED_AT_ONCE = 8192
 
@@ -27,24 +31,29 @@ def encoder_dtype(precision: EncoderPrecision, device: torch.device) -> torch.dt
     return torch.float16 if half else torch.float32
 
 
-class Encoded(NamedTuple):
+class Encoded(NamedTuple, Generic[Item]):
     vectors: Tensor
-    """A row for each distinct text, in fp32."""
-    rows: dict[str, int]
-    truncated: set[str]
+    """A row for each distinct item, in fp32."""
+    rows: dict[Item, int]
+    truncated: set[Item]
 
-    def of(self, texts: Sequence[str]) -> Tensor:
-        return self.vectors[[self.rows[text] for text in texts]]
+    def of(self, items: Sequence[Item]) -> Tensor:
+        return self.vectors[[self.rows[item] for item in items]]
 
 
-class _Tokenized(NamedTuple):
-    texts: list[str]
+class TokenIds(NamedTuple):
+    ids: list[int]
+    truncated: bool
+
+
+class _Tokenized(NamedTuple, Generic[Item]):
+    items: list[Item]
     batches: list[PackedSentences]
-    truncated: list[str]
+    truncated: list[Item]
 
 
-class SentenceEncoder:
-    """Encodes each distinct text once, in batches of about equal token count."""
+class PackingEncoder(ABC, Generic[Item]):
+    """Encodes each distinct item once, in batches of about equal token count."""
 
     def __init__(
         self,
@@ -62,33 +71,45 @@ class SentenceEncoder:
         self._max_tokens, self._device, self._pool = max_tokens, bert.device, pool
         # A GPU needs large batches to stay busy. The CPU is quickest while they fit its cache.
         on_gpu = bert.device.type == "cuda"
-        self._batch_tokens = 2**24 // bert.width if on_gpu else 1024 * torch.get_num_threads()
+        self._batch_tokens = (
+            gpu_batch_tokens(bert.width) if on_gpu else 1024 * torch.get_num_threads()
+        )
 
     @torch.inference_mode()
-    def encode(self, texts: Sequence[str], advance: Advance = lambda share: None) -> Encoded:
-        # Byte length predicts token count in any script, so each part has few distinct lengths.
-        distinct = sorted(dict.fromkeys(texts), key=lambda text: len(text.encode()))
-        order, vectors, truncated = [], [], set[str]()
+    def encode(self, items: Sequence[Item], advance: Advance = lambda share: None) -> Encoded[Item]:
+        distinct = sorted(dict.fromkeys(items), key=self._size)
+        order, vectors, truncated = [], [], set[Item]()
         # The tokenizer releases the GIL, so it works while the model does.
         for part in map_ahead(self._tokenize, batched(distinct, _TOKENIZED_AT_ONCE), depth=1):
-            order += part.texts
+            order += part.items
             truncated.update(part.truncated)
             for ids, runs in part.batches:
                 vectors.append(
                     self._pool(PackedSentences(ids.to(self._device, non_blocking=True), runs))
                 )
                 advance(len(vectors[-1]) / len(distinct))
-        return Encoded(torch.cat(vectors), {text: row for row, text in enumerate(order)}, truncated)
+        return Encoded(torch.cat(vectors), {item: row for row, item in enumerate(order)}, truncated)
 
-    def _tokenize(self, texts: list[str]) -> _Tokenized:
-        encodings = self._tokenizer.encode_batch_fast(texts)
-        ids = [encoding.ids for encoding in encodings]
-        order = sorted(range(len(texts)), key=lambda index: len(ids[index]))
-        full = (index for index in order if len(ids[index]) == self._max_tokens)
+    @abstractmethod
+    def _size(self, item: Item) -> int:
+        """Its bytes. They predict tokens in any script, so a sorted part has few lengths."""
+
+    @abstractmethod
+    def _token_ids(self, items: list[Item]) -> list[TokenIds]: ...
+
+    def _text_ids(self, texts: list[str]) -> list[TokenIds]:
+        return [
+            TokenIds(found.ids, len(found) == self._max_tokens and bool(found.overflowing))
+            for found in self._tokenizer.encode_batch_fast(texts)
+        ]
+
+    def _tokenize(self, items: list[Item]) -> _Tokenized[Item]:
+        found = zip(items, self._token_ids(items), strict=True)
+        ordered = sorted(found, key=lambda pair: len(pair[1].ids))
         return _Tokenized(
-            texts=[texts[index] for index in order],
-            batches=list(map(_pack, self._fill([ids[index] for index in order]))),
-            truncated=[texts[index] for index in full if encodings[index].overflowing],
+            items=[item for item, _ in ordered],
+            batches=list(map(_pack, self._fill([tokens.ids for _, tokens in ordered]))),
+            truncated=[item for item, tokens in ordered if tokens.truncated],
         )
 
     def _fill(self, sentences: list[list[int]]) -> Iterator[list[list[int]]]:
@@ -98,6 +119,14 @@ class SentenceEncoder:
             if tokens >= self._batch_tokens or end == len(sentences):
                 yield sentences[start:end]
                 start, tokens = end, 0
+
+
+class SentenceEncoder(PackingEncoder[str]):
+    def _size(self, item: str) -> int:
+        return len(item.encode())
+
+    def _token_ids(self, items: list[str]) -> list[TokenIds]:
+        return self._text_ids(items)
 
 
 def _pack(sentences: list[list[int]]) -> PackedSentences:
