@@ -264,3 +264,14 @@ def test_bf16_trains_and_translates_with_recomputed_blocks(train, parent):
     assert rounded["dev_loss"] == pytest.approx(exact["dev_loss"], rel=0.01)
     assert {value.dtype for value in weights(folders[1]).values()} == {torch.bfloat16}
     assert llmmt.Translator(folders[1], langs="en-ja", precision="bf16")(["The king."]) != [""]
+
+
+@pytest.mark.parametrize(
+    ("objective", "steps", "learnt"), [("ae", 2, False), ("ae", 250, True), ("mass", 2, False)]
+)
+def test_pretraining_says_if_it_has_not_learnt_its_task(tmp_path, capsys, objective, steps, learnt):
+    task = {"objective": objective, "vocabulary_size": 300, "zipf_exponent": 2.5, "row_length": 2}
+    size = SMALL | {"width": 32, "max_steps": steps, "batch_size": 32, "dropout": 0}
+    results = llmmt.nmt_pretrain(out=tmp_path / "model", tokens=20_000, **task, **size).results
+    assert results["learnt_its_task"] is learnt
+    assert ("has not learnt" in capsys.readouterr().err) is not learnt

@@ -11,6 +11,7 @@ from llmmt.models.seq2seq.architecture import POSITIONS
 from llmmt.runtime.distributed import process_group
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
+from llmmt.runtime.progress import say
 from llmmt.runtime.settings import Role, stage
 from llmmt.stages.nmt.rows import DataSplit, Text, artificial_split, text_split, tokenize_texts
 from llmmt.stages.nmt.settings import Defaults, TransformerSettings
@@ -20,6 +21,7 @@ from llmmt.tokens.seq2seq.vocabulary import JointVocabulary, read_frequencies, w
 
 # An input that is in use counts by its contents. One that is not must not make the model stale.
 Input = Annotated[Path | None, Role.INPUT]
+_COPYING_LOSS = 0.25  # with label smoothing of 0.1, a perfect copy still costs 0.105
 
 
 class NmtPretrainSettings(TransformerSettings):
@@ -107,7 +109,29 @@ def nmt_pretrain(job: NmtPretrainJob) -> Manifest:
             smoothing=job.label_smoothing,
             save_tokens=partial(write_frequencies, counts=split.counts),
         ).run(fresh_model(shape, len(split.counts), settings), settings, group, draft)
+        if (loss := draft.manifest.results.get("dev_loss")) is not None:
+            draft.manifest.results["learnt_its_task"] = _has_learnt(job, split, loss)
     return draft.manifest
+
+
+def _has_learnt(job: NmtPretrainJob, split: DataSplit, dev_loss: float) -> bool:
+    """Says so if it has not: a model that is still guessing gives fine-tuning little."""
+    from scipy.special import entr
+
+    guessing = float(entr(split.counts / split.counts.sum()).sum())
+    if job.objective == "ae":
+        goal, task = _COPYING_LOSS, "copy a row"
+    elif job.sides:
+        goal, task = 0.9 * guessing, "use the context of a hidden span"
+    else:  # artificial ids are independent, so their frequencies are nearly all there is to learn
+        goal, task = 1.05 * guessing, "guess hidden ids by their frequency"
+    if dev_loss > goal:
+        say(
+            f"nmt pretrain: the model has not learnt to {task}. Its dev loss is {dev_loss:.2f}, "
+            f"and should be under {goal:.2f}. Raise --max-steps"
+            + ("." if job.sides else ", or lower --row-length.")
+        )
+    return dev_loss <= goal
 
 
 def _chances(job: NmtPretrainJob) -> Floats:
