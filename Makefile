@@ -22,8 +22,9 @@ test: .venv/.dev comet
 	$(MAKE) test-oldest
 
 # A quick part of the suite: training, decoding and the encoders against their plain references.
+# This torch brings Triton, whose interpreter runs the attention kernel.
 test-oldest: .venv-oldest/.installed
-	.venv-oldest/bin/pytest --on-cpu tests/gpu tests/doctor/test_trials.py \
+	TRITON_INTERPRET=1 .venv-oldest/bin/pytest --on-cpu tests/gpu tests/doctor/test_trials.py \
 		-k 'not (launcher or long_rows or adamw or resumed)'
 
 # Installs nothing. As in: make gpu PARTS="headline tests" PYTHON=python3 OPTIONS="--data DATA"

@@ -169,7 +169,7 @@ def with_ctranslate2(export: Any, size: int, requests: list[Request]) -> list[li
 def decoders(model: Path, backend: Any, work: Path) -> Iterator[tuple[str, Run]]:
     engine, stops = backend.decoder(), frozenset([backend.tokenizer.end_id])
     search, sizes = Search(BEAM), (128, 512) if ON_GPU else (16, 64)
-    yield "llmmt", lambda r: [ids for (ids,) in engine.decode(r, search, stops, lambda n: None)]
+    yield "llmmt", lambda r: [best.ids for (best,) in engine.decode(r, search, stops, int)]
     for size in sizes:
         yield f"generate, batches of {size}", partial(with_generate, engine.model, size)
     if not find_spec("ctranslate2"):

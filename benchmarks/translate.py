@@ -21,6 +21,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from known_lengths import Lengths, StoppedEngine
 from shapes import CAUSAL_SHAPES
 from texts import add_data_option, pretraining_pairs, sides, wmt22_pairs
 from timing import do_without_onednn, note, show
@@ -31,12 +32,11 @@ import llmmt
 from llmmt.corpus.languages import Langs
 from llmmt.decode.backend import TranslationOptions
 from llmmt.decode.causal.backend import CausalBackend
+from llmmt.decode.causal.choice import causal_decoder
 from llmmt.decode.causal.ct2 import CausalCTranslate2
 from llmmt.decode.causal.engine import CausalEngine
-from llmmt.decode.causal.generate import causal_decoder
 from llmmt.decode.causal.trial import decoding_path
 from llmmt.decode.search import Decoder, Request, Search, cut
-from llmmt.decode.strategies import Greedy, Sentence
 from llmmt.models.attention import ANY_SHAPE_KERNELS
 from llmmt.models.folders import ModelFolder
 from llmmt.models.loading import load_causal_lm
@@ -45,8 +45,6 @@ from llmmt.runtime.iteration import batched
 from llmmt.tokens.prompts import Prompts
 from llmmt.tokens.tokenizer import Tokenizer, write_byte_bpe
 
-Lengths = dict[tuple[int, ...], int]
-"""By prompt, where its output is made to stop."""
 Run = Callable[[list[Request]], list[list[int]]]
 
 STOCK_COMMAND = """
@@ -79,22 +77,12 @@ def stock(model: Any, size: int, stops: frozenset[int], lengths: Lengths) -> Run
 
 
 def ours(decoder: Decoder, stops: frozenset[int]) -> Run:
-    return lambda requests: [ids for (ids,) in decoder.decode(requests, Search(), stops, int)]
+    return lambda requests: [best.ids for (best,) in decoder.decode(requests, Search(), stops, int)]
 
 
 def engine_stopping_at(model: Any, lengths: Lengths) -> CausalEngine:
-    """The engine plans with the real limits, and is surprised by each stop as by an end token."""
-
-    class Stopped(Greedy):
-        def __init__(self, request: Request, search: Search, stops: frozenset[int]) -> None:
-            super().__init__(request, search, stops)
-            self.limit = lengths[tuple(request.prompt)]
-
-    class StoppedEngine(CausalEngine):
-        def strategy(self, search: Search) -> type[Sentence]:
-            return Stopped
-
-    return StoppedEngine(model, cuda_graphs=decoding_path(model).cuda_graphs)
+    path = decoding_path(model)
+    return StoppedEngine(model, None, path.triton, path.cuda_graphs, lengths=lengths)
 
 
 def start_up(options: argparse.Namespace, model: Any) -> None:

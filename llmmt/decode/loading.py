@@ -53,7 +53,7 @@ def load_on(model: str, precision: Precision, max_rows: int | None, device_name:
     with _LOADING, redirect_stdout(sys.stderr):
         import torch
 
-        from llmmt.decode.causal.generate import causal_decoder
+        from llmmt.decode.causal.choice import causal_decoder
         from llmmt.decode.seq2seq.engine import Seq2SeqEngine
         from llmmt.models.loading import load_for_decoding
         from llmmt.models.precision import SAMPLE_TEXTS, choose_precision

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from llmmt.decode.search import Decoder, OnProgress, Request, Search
+from llmmt.decode.search import Decoder, Hypothesis, OnProgress, Request, Search
 from llmmt.runtime.workers import worker_pool
 
 _ROWS_WORTH_A_DEVICE = 256
@@ -29,7 +29,7 @@ class Replicas:
 
     def decode(
         self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: OnProgress
-    ) -> list[list[list[int]]]:
+    ) -> list[list[Hypothesis]]:
         worthwhile = len(requests) * search.width // _ROWS_WORTH_A_DEVICE
         count = max(1, min(len(self.devices), len(requests), worthwhile))
         self._start_workers(count - 1)
@@ -58,7 +58,7 @@ def _decode_in_worker(
     requests: Sequence[Request],
     search: Search,
     stops: frozenset[int],
-) -> list[list[list[int]]]:
+) -> list[list[Hypothesis]]:
     if device not in _loaded_in_worker:
         _loaded_in_worker[device] = load(device)
     return _loaded_in_worker[device].decode(requests, search, stops, lambda count: None)

@@ -21,11 +21,26 @@ class Search:
     epsilon: float = 0.02
     """Sampling never draws a token less probable than this, unless it is the best one."""
     seed: int = 0
+    temperature: float = 1.0
+    n_best: int = 1
+    """How many of the finished beams to return. At most `beam`."""
+    log_probs: bool = False
+    """Whether the caller reads `Hypothesis.log_prob`. If not, a decoder may leave it NaN."""
+
+    @property
+    def slots(self) -> int:
+        """How many independent searches a sentence gets."""
+        return self.samples or 1
+
+    @property
+    def rows(self) -> int:
+        """The rows of a batch that each of them takes."""
+        return 1 if self.samples else self.beam
 
     @property
     def width(self) -> int:
         """The most rows of a batch that one sentence takes."""
-        return self.samples or self.beam
+        return self.slots * self.rows
 
 
 class Request(NamedTuple):
@@ -34,14 +49,18 @@ class Request(NamedTuple):
     """The most tokens to write, the stop token included."""
 
 
+class Hypothesis(NamedTuple):
+    ids: list[int]
+    """They end with a stop token, unless they have reached their limit."""
+    log_prob: float
+    """Their summed log-probability under the model, at a temperature of 1."""
+
+
 class Decoder(Protocol):
     def decode(
         self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: OnProgress
-    ) -> list[list[list[int]]]:
-        """For each request its one output, or its samples.
-
-        An output ends with its stop token, so one that does not has reached its limit.
-        """
+    ) -> list[list[Hypothesis]]:
+        """For each request its samples, or its `n_best` outputs with the best first."""
 
 
 def cut(ids: list[int], limit: int, stops: frozenset[int]) -> list[int]:

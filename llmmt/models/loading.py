@@ -188,6 +188,8 @@ def _stock_config(folder: ModelFolder, **overrides: Any) -> Any:
     ):
         raise LlmmtError(f"{described} is not a causal language model. {_WHAT_WORKS}")
     config.get_text_config().update(overrides)
+    if getattr(config.get_text_config(), "attn_logit_softcapping", None):
+        config._attn_implementation = "eager"  # some releases default to SDPA, which has no cap
     return config
 
 

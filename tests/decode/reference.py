@@ -9,7 +9,7 @@ from llmmt.decode.search import Request, cut
 STOPS = frozenset(range(3, 40))
 
 
-def generate_alone(model, request, stops, **options):
+def _generate(model, request, stops, **options):
     prompt = torch.tensor([request.prompt])
     output = model.generate(
         input_ids=prompt,
@@ -20,7 +20,16 @@ def generate_alone(model, request, stops, **options):
         do_sample=False,
         **options,
     )
-    return cut(output[0, len(request.prompt) :].tolist(), request.limit, stops)
+    return [cut(row, request.limit, stops) for row in output[:, len(request.prompt) :].tolist()]
+
+
+def generate_alone(model, request, stops, **options):
+    return _generate(model, request, stops, **options)[0]
+
+
+def generate_beams(model, request, search, stops=STOPS):
+    options = {"num_beams": search.beam, "length_penalty": search.length_penalty}
+    return _generate(model, request, stops, num_return_sequences=search.n_best, **options)
 
 
 def uneven_requests(count, seed=0, longest=50):
@@ -31,4 +40,11 @@ def uneven_requests(count, seed=0, longest=50):
 
 
 def decode(decoder, requests, search, stops=STOPS):
-    return decoder.decode(requests, search, stops, lambda count: None)
+    found = decoder.decode(requests, search, stops, lambda count: None)
+    return [[hypothesis.ids for hypothesis in hypotheses] for hypotheses in found]
+
+
+@torch.no_grad()
+def log_prob_alone(model, request, ids):
+    logits = model(torch.tensor([request.prompt + ids])).logits[0, len(request.prompt) - 1 : -1]
+    return logits.log_softmax(-1)[range(len(ids)), ids].sum().item()

@@ -1,18 +1,32 @@
 import math
-from collections import Counter
 
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
+from transformers import AutoModelForCausalLM
 
+from llmmt.decode import transfers
 from llmmt.decode.causal import engine, generate
-from llmmt.decode.causal.engine import COVERED, CausalEngine
-from llmmt.decode.causal.generate import Generate, causal_decoder
+from llmmt.decode.causal.choice import causal_decoder
+from llmmt.decode.causal.engine import CausalEngine
+from llmmt.decode.causal.families import COVERED
+from llmmt.decode.causal.generate import Generate
 from llmmt.decode.causal.kv_cache import KVCache
 from llmmt.decode.causal.probe import UnsupportedAttention
+from llmmt.decode.causal.scheduler import Scheduler
 from llmmt.decode.search import Request, Search
+from llmmt.decode.strategies import top_k
 from llmmt.runtime.errors import LlmmtError
-from tests.decode.reference import STOPS, decode, generate_alone, uneven_requests
+from tests.decode.reference import (
+    STOPS,
+    decode,
+    generate_alone,
+    generate_beams,
+    log_prob_alone,
+    uneven_requests,
+)
+from tests.decode.traced import TracedEngine
+
+SEARCHES = [Search(), Search(beam=3, n_best=2), Search(samples=3, epsilon=0, temperature=1.3)]
 
 
 @pytest.fixture(scope="module", params=["gpt_neox", "llama"])
@@ -22,9 +36,20 @@ def model(request, lively, load):
 
 @pytest.fixture(autouse=True)
 def dirty_memory(monkeypatch):
-    """Fresh memory may hold anything."""
-    new_layer = KVCache._new_layer
-    monkeypatch.setattr(KVCache, "_new_layer", lambda self: new_layer(self).fill_(math.nan))
+    """A free page may hold anything."""
+    take = KVCache.take
+
+    def dirty(cache, count):
+        for layer in cache.layers:
+            layer[cache.free] = math.nan
+        return take(cache, count)
+
+    monkeypatch.setattr(KVCache, "take", dirty)
+
+
+@pytest.fixture(params=[0, 1], ids=["as a CPU", "a pass ahead"])
+def ahead(request, monkeypatch):
+    monkeypatch.setitem(transfers.PASSES_AHEAD, "cpu", request.param)
 
 
 @pytest.mark.parametrize(("beam", "penalty"), [(1, 1.0), (4, 1.0), (3, 0.5)])
@@ -40,17 +65,90 @@ def test_equals_generate_whatever_the_batch_and_order(model, beam, penalty):
     assert decode(Generate(model, 9), requests, search) == expected
 
 
+WINDOW = {"sliding_window": 5}
+MIXED = WINDOW | {"layer_types": ["sliding_attention", "full_attention"]}
+EXPERTS = {"num_experts_per_tok": 2, "output_router_logits": False}
+QWEN_EXPERTS = EXPERTS | {"num_experts": 4, "moe_intermediate_size": 32}
+FEATURES = {
+    "cohere2": MIXED,
+    "gemma2": MIXED | {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 4.0},
+    "gemma3_text": MIXED,
+    "granitemoe": EXPERTS | {"num_local_experts": 4},
+    "ministral": MIXED,
+    "ministral3": WINDOW,
+    "mistral": WINDOW,
+    "mixtral": WINDOW | EXPERTS | {"num_local_experts": 4},
+    "olmo3": MIXED,
+    "olmoe": EXPERTS | {"num_experts": 4},
+    "phi3": WINDOW,
+    "qwen2": MIXED | {"use_sliding_window": True},
+    "qwen2_moe": QWEN_EXPERTS | {"shared_expert_intermediate_size": 32},
+    "qwen3": MIXED | {"use_sliding_window": True},
+    "qwen3_moe": WINDOW | QWEN_EXPERTS | {"use_sliding_window": True},
+}
+
+
 @pytest.mark.parametrize("kind", COVERED)
 def test_every_covered_architecture_equals_generate(lively, load, kind):
-    model, requests = load(lively(kind, sliding_window=None, pad_token_id=1)), uneven_requests(5)
-    decoder = causal_decoder(model, 3)
+    folder = lively(kind, pad_token_id=1, tie_word_embeddings=False, **FEATURES.get(kind, {}))
+    requests = [request._replace(limit=9) for request in uneven_requests(4, longest=20)]
+    # Only transformers' eager attention applies a soft cap.
+    plain = AutoModelForCausalLM.from_pretrained(
+        folder, attn_implementation="eager", dtype=torch.float32
+    )
+    decoder = causal_decoder(load(folder), 9)
     assert isinstance(decoder, CausalEngine)
+    for beam in (1, 3):
+        found = decoder.decode(requests, Search(beam), STOPS, int)
+        for request, ((ids, log_prob),) in zip(requests, found, strict=True):
+            assert ids == generate_alone(plain, request, STOPS, num_beams=beam)
+            assert log_prob == pytest.approx(log_prob_alone(plain, request, ids), abs=1e-3)
+
+
+def test_a_soft_cap_is_applied_outside_the_engine_too(lively, load):
+    folder, ids = lively("gemma2", **FEATURES["gemma2"]), torch.arange(40, 52)[None]
+    capped, uncapped = (
+        AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager", **changes)(ids)[0]
+        for changes in ({}, {"attn_logit_softcapping": None})
+    )
+    assert not torch.allclose(capped, uncapped, atol=1e-2)
+    assert torch.equal(load(folder)(ids).logits, capped)
+
+
+def test_texts_that_change_the_rotary_frequencies_are_decoded_alone(lively, load):
+    factors = {"short_factor": [1.0] * 4, "long_factor": [8.0] * 4}
+    rope = {"rope_type": "longrope", "rope_theta": 100.0, "factor": 4.0, **factors}
+    model = load(lively("llama", rope_parameters=rope | {"original_max_position_embeddings": 32}))
+    requests = uneven_requests(10, longest=40)
+    assert {len(r.prompt) + r.limit > 32 for r in requests} == {True, False}
+    decoder = causal_decoder(model)
+    assert isinstance(decoder.short, CausalEngine)
     assert decode(decoder, requests, Search()) == [
         [generate_alone(model, request, STOPS)] for request in requests
     ]
 
 
-@pytest.mark.parametrize(("kind", "options"), [("mistral", {"sliding_window": 8}), ("gpt2", {})])
+@pytest.mark.parametrize("make", [CausalEngine, Generate])
+def test_the_n_best_and_their_log_probabilities_are_generates(model, make):
+    requests, search = uneven_requests(6), Search(beam=4, n_best=3, length_penalty=0.7)
+    for request, found in zip(
+        requests, make(model).decode(requests, search, STOPS, int), strict=True
+    ):
+        assert [ids for ids, _ in found] == generate_beams(model, request, search)
+        for ids, log_prob in found:
+            assert log_prob == pytest.approx(log_prob_alone(model, request, ids), abs=1e-3)
+
+
+@pytest.mark.parametrize("size", [700, 4096, 5000])
+def test_top_k_equals_torchs(size):
+    scores = torch.randn(3, 2, size, generator=torch.Generator().manual_seed(size))
+    scores[0, 0, -1] = scores[1, 0, 64:67] = torch.tensor(9.0)
+    values, columns = top_k(scores, 4)
+    assert torch.equal(values, scores.topk(4).values)
+    assert torch.equal(scores.gather(-1, columns), values)
+
+
+@pytest.mark.parametrize(("kind", "options"), [("llama", {"sliding_window": 300}), ("gpt2", {})])
 def test_others_go_through_generate_without_the_models_own_options(lively, load, kind, options):
     model = load(lively(kind, **options))
     requests = [*uneven_requests(5), Request([9] * 250, 6)]  # the last fills every position
@@ -67,7 +165,7 @@ def test_generate_halves_a_batch_that_runs_out_of_memory(model, monkeypatch):
     def within_room(input_ids, **options):
         tried.append(len(input_ids))
         if len(input_ids) > room:
-            raise torch.OutOfMemoryError
+            raise torch.OutOfMemoryError("CUDA out of memory.")
         return plain(input_ids=input_ids, **options)
 
     monkeypatch.setattr(model, "generate", within_room)
@@ -87,9 +185,7 @@ def test_config_keys_that_the_model_ignores_are_ignored(lively, load):
     ]
 
 
-@pytest.mark.parametrize(
-    "argument", [{"sliding_window": 4}, {"softcap": 1.0}, {"is_causal": False}]
-)
+@pytest.mark.parametrize("argument", [{"sliding_window": 4}, {"s_aux": 1.0}, {"is_causal": False}])
 def test_an_unknown_attention_argument_is_never_ignored(lively, load, capsys, argument):
     model = load(lively("llama"))
     model.model.layers[1].self_attn.register_forward_pre_hook(
@@ -105,9 +201,9 @@ def test_an_unknown_attention_argument_is_never_ignored(lively, load, capsys, ar
 def test_generate_keeps_few_beam_candidates_under_many_stop_tokens(model, monkeypatch):
     stops, requests, kept = frozenset(range(3, 250)), uneven_requests(6), []
     expected = [[generate_alone(model, request, stops, num_beams=3)] for request in requests]
-    has_stopped = generate._StopTokens.has_stopped
+    has_stopped = generate._Beams.has_stopped
     monkeypatch.setattr(
-        generate._StopTokens,
+        generate._Beams,
         "has_stopped",
         lambda self, rows, scores: kept.append(len(rows)) or has_stopped(self, rows, scores),
     )
@@ -115,72 +211,90 @@ def test_generate_keeps_few_beam_candidates_under_many_stop_tokens(model, monkey
     assert max(kept) == 3 * (3 + 1)
 
 
-def test_no_token_is_computed_twice_or_for_padding(model):
+@pytest.mark.parametrize("search", [Search(), Search(samples=3)])
+def test_no_token_is_computed_twice_or_for_padding(model, search):
     requests, decoder, seen = uneven_requests(20), CausalEngine(model, 8), []
-    hook = model.get_input_embeddings().register_forward_hook(
+    with model.get_input_embeddings().register_forward_hook(
         lambda module, inputs, output: seen.append(inputs[0].numel())
+    ):
+        outputs = decode(decoder, requests, search)
+    prompts = 4 + sum(len(request.prompt) - 4 for request in requests)
+    assert sum(seen) == prompts + sum(len(ids) - 1 for found in outputs for ids in found)
+
+
+def test_generate_fills_the_free_memory(model, monkeypatch):
+    requests, plain, tried = [Request([2, 50, 60], 2)] * 90, model.generate, []
+    monkeypatch.setattr(
+        model, "generate", lambda **x: tried.append(len(x["input_ids"])) or plain(**x)
     )
-    outputs = decode(decoder, requests, Search())
-    hook.remove()
-    own = sum(len(r.prompt) - 4 + len(out) - 1 for r, (out,) in zip(requests, outputs, strict=True))
-    assert sum(seen) == 4 + own
+    row = CausalEngine(model).shape.token_bytes * 5 + generate.LOGIT_BYTES * model.config.vocab_size
+    monkeypatch.setattr(generate, "free_memory", lambda device: 50 * row)
+    decode(Generate(model, 512), requests, Search())
+    assert tried == [50, 40]
 
 
-def test_scarce_memory_holds_more_rows_as_sentences_get_shorter(model, monkeypatch):
-    requests = [*uneven_requests(2, longest=200, seed=5), *uneven_requests(30, longest=8)]
+@pytest.mark.parametrize("search", SEARCHES)
+def test_outputs_that_outgrow_the_cache_start_again_unchanged(model, monkeypatch, search, ahead):
+    requests, stops = uneven_requests(16, longest=6), frozenset([3])  # most run to their limit
+    expected = decode(CausalEngine(model), requests, search, stops)
+    decoder, shortages, ticks = CausalEngine(model), [], []
+    make_room = Scheduler._make_room
+    monkeypatch.setattr(Scheduler, "_make_room", lambda x: shortages.append(x) or make_room(x))
+    monkeypatch.setattr(decoder, "_sizes", lambda *_: (8, 60 * search.width))
+    found = decoder.decode(requests, search, stops, ticks.append)
+    assert [[ids for ids, _ in hypotheses] for hypotheses in found] == expected
+    assert sum(ticks) == len(requests)
+    cache = shortages[0].cache
+    assert sorted(cache.free + shortages[0].steps.prefix) == list(range(1, len(cache.positions)))
+
+
+def test_the_cache_stays_within_the_free_memory(model, monkeypatch):
+    requests, sizes, make = uneven_requests(30), [], KVCache.__init__
     expected = decode(CausalEngine(model), requests, Search(beam=2))
-    sizes, widen = [], KVCache.widen
 
-    def watched(cache, slots, length):
-        widen(cache, slots, length)
-        sizes.append((slots, sum(layer.nbytes for layer in cache.layers)))
+    def watched(cache, *arguments):
+        make(cache, *arguments)
+        sizes.append(sum(layer.nbytes for layer in cache.layers))
 
-    monkeypatch.setattr(KVCache, "widen", watched)
-    monkeypatch.setattr(engine, "free_memory", lambda device: 400_000)
+    monkeypatch.setattr(KVCache, "__init__", watched)
+    monkeypatch.setattr(engine, "free_memory", lambda device: 300_000)
     assert decode(CausalEngine(model), requests, Search(beam=2)) == expected
-    assert sizes
-    assert all(size <= 400_000 for _, size in sizes)
+    assert 50_000 < sizes[0] < 300_000
     with pytest.raises(LlmmtError, match="lower --beam"):
         decode(CausalEngine(model), requests, Search(beam=40))
 
 
-def test_recorded_steps_give_the_same_outputs(model):
-    """A trace is as strict as a CUDA graph: it fixes shapes, addresses and Python's decisions,
-    and refuses to read a tensor's value."""
-    replays = Counter()
-
-    class Traced(CausalEngine):
-        def recorder(self):
-            def record(step):
-                graph = make_fx(lambda: step())()
-                return lambda: replays.update([step.args]) or graph()
-
-            return record
-
-    requests = uneven_requests(40, longest=20)
-    for search in (Search(), Search(beam=2)):
-        assert decode(Traced(model, 20), requests, search) == decode(
-            CausalEngine(model), requests, search
-        )
-    assert len(replays) > 1
+@pytest.mark.parametrize("search", SEARCHES)
+def test_recorded_steps_a_pass_ahead_give_the_same_outputs(base, load, monkeypatch, search):
+    model, requests = load(base), uneven_requests(30, longest=20)
+    expected = decode(CausalEngine(model), requests, search)
+    monkeypatch.setitem(transfers.PASSES_AHEAD, "cpu", 1)
+    traced = TracedEngine(model, 24)
+    assert decode(traced, requests, search) == expected
+    assert len(set(traced.replays)) > 1
 
 
-def test_samples_follow_the_truncated_distribution(model):
-    prompt, count = [2, 50, 60], 4000
-    (samples,) = decode(
-        CausalEngine(model), [Request(prompt, 1)], Search(samples=count, epsilon=0.02)
-    )
-    chances = model(torch.tensor([prompt])).logits[0, -1].softmax(-1).detach()
-    chances[chances < 0.02] = 0
-    drawn = torch.tensor(samples).flatten().bincount(minlength=len(chances)) / count
-    assert torch.equal(drawn > 0, chances > 0)
+@pytest.mark.parametrize(("epsilon", "temperature"), [(0.02, 1.0), (0, 0.6), (0.02, 0.6)])
+def test_samples_follow_the_distribution(model, epsilon, temperature):
+    request, search = Request([2, 50, 60], 1), Search(1, 1, 4000, epsilon, 0, temperature)
+    (samples,) = CausalEngine(model).decode([request], search, STOPS, int)
+    logits = model(torch.tensor([request.prompt])).logits[0, -1].detach()
+    chances = (logits / temperature).softmax(-1)
+    chances[chances < epsilon] = 0
+    tokens = torch.tensor([ids[0] for ids, _ in samples])
+    drawn = tokens.bincount(minlength=len(chances)) / len(samples)
+    assert not epsilon or torch.equal(drawn > 0, chances > 0)
     assert (drawn - chances / chances.sum()).abs().max() < 0.03
+    assert [x for _, x in samples] == pytest.approx(
+        logits.log_softmax(-1)[tokens].tolist(), abs=1e-4
+    )
 
 
 def test_samples_depend_on_the_seed_and_not_on_the_batch(model):
     requests, search = uneven_requests(6), Search(samples=5)
     samples = decode(CausalEngine(model), requests, search)
     assert decode(CausalEngine(model, 5), requests[::-1], search) == samples[::-1]
+    assert decode(Generate(model, 10), requests, search) == samples
     assert decode(CausalEngine(model), requests, Search(samples=5, seed=1)) != samples
 
 

@@ -19,7 +19,7 @@ from llmmt.corpus.sets.store import stored_files
 from llmmt.decode import loading, replicas
 from llmmt.decode.backend import Translation, TranslationOptions
 from llmmt.decode.causal.backend import CausalBackend, translate_live
-from llmmt.decode.search import Search
+from llmmt.decode.search import Hypothesis, Search
 from llmmt.decode.streams import as_they_come
 from llmmt.stages.translate import stage
 from llmmt.tokens.prompts import Prompts
@@ -56,7 +56,7 @@ class Scripted:
         self.ids = ids
 
     def decode(self, requests, search, stops, tick):
-        return [[self.ids] for _ in requests]
+        return [[Hypothesis(self.ids, 0.0)] for _ in requests]
 
 
 def test_a_fine_tuned_model_gets_its_training_prompt(tuned, load, pairs):

@@ -87,8 +87,8 @@ def test_a_wrong_gradient_under_a_right_loss_is_found(monkeypatch, tmp_path):
     assert "is off by 10%" in finding.detail
 
 
-def test_a_kv_cache_that_loses_moved_rows_is_found(monkeypatch, tmp_path):
-    monkeypatch.setattr(KVCache, "copy", lambda *_: None)
+def test_a_kv_cache_that_loses_its_pages_is_found(monkeypatch, tmp_path):
+    monkeypatch.setattr(KVCache, "take", lambda cache, count: [1] * count)
     assert inference.check_decoding(tmp_path).status == "fault"
 
 

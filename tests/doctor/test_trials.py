@@ -1,12 +1,13 @@
 """The checks at the start of a job, with faults planted where a GPU's kernels would be."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 
-from llmmt.decode.causal import kv_cache
+from llmmt.decode.causal import attention, engine
+from llmmt.decode.causal import trial as decoding_trial
 from llmmt.decode.causal.engine import CausalEngine
 from llmmt.decode.causal.trial import try_engine
 from llmmt.metrics.comet.folder import CometFolder
@@ -27,39 +28,61 @@ def model(request, tmp_path, texts):
 
 
 def sound(step):
-    return make_fx(lambda: step())()
+    return step
 
 
 def stale(step):
     """A graph that does not see its new inputs."""
-    logits = step().clone()
-    return lambda: logits
+    return lambda: None
 
 
 def refused(step):
     raise RuntimeError("CUDA error: operation not permitted when stream is capturing\nAdvice")
 
 
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Offers every short cut, with the portable kernel in place of Triton's."""
+    offered = [(True, True), (True, False), (False, False)]
+    monkeypatch.setattr(decoding_trial, "short_cuts", lambda model: offered)
+    monkeypatch.setattr(decoding_trial, "compile_problem", lambda device_type: None)
+    monkeypatch.setattr(engine, "waits_for_device", lambda model: False)
+    monkeypatch.setattr(CausalEngine, "kernel", lambda self: attention.portable_kernel)
+    monkeypatch.setattr(CausalEngine, "recorder", lambda self: None)
+
+
 @pytest.mark.parametrize(
     ("recorder", "logged"),
     [(sound, "graphs on"), (stale, "logits are off by"), (refused, "is capturing)")],
 )
-def test_cuda_graphs_stay_on_only_if_they_replay_rightly(model, monkeypatch, recorder, logged):
+def test_cuda_graphs_stay_on_only_if_they_replay_rightly(
+    model, as_on_a_gpu, monkeypatch, recorder, logged
+):
     monkeypatch.setattr(
         CausalEngine, "recorder", lambda self: recorder if self.cuda_graphs else None
     )
     path = try_engine(model)
-    assert (path.engine, path.cuda_graphs) == (True, recorder is sound)
+    assert path[:3] == (True, True, recorder is sound)
     assert logged in str(path)
+
+
+def test_a_kernel_that_mixes_up_beams_is_turned_off(model, as_on_a_gpu, monkeypatch):
+    def blind(placement):
+        return attention.portable_kernel(replace(placement, ancestry=None))
+
+    monkeypatch.setattr(
+        CausalEngine, "kernel", lambda self: blind if self.triton else attention.portable_kernel
+    )
+    assert "batching on, Triton attention off" in str(try_engine(model))
 
 
 def test_attention_that_ignores_its_mask_turns_the_engine_off(model, monkeypatch):
     assert try_engine(model).engine
-    attend = kv_cache.scaled_dot_product_attention
+    attend = attention.scaled_dot_product_attention
     monkeypatch.setattr(
-        kv_cache, "scaled_dot_product_attention", lambda q, k, v, *_, **__: attend(q, k, v)
+        attention, "scaled_dot_product_attention", lambda q, k, v, *_, **__: attend(q, k, v)
     )
-    assert "continuous batching off, CUDA graphs off" in str(try_engine(model))
+    assert "continuous batching off" in str(try_engine(model))
 
 
 def test_a_diverged_model_is_left_for_the_engine_to_report(model):

@@ -9,8 +9,8 @@ from torch.nn.functional import normalize
 from transformers import AutoModel, MarianConfig, MarianMTModel
 
 import llmmt
+from llmmt.decode.causal.choice import causal_decoder
 from llmmt.decode.causal.engine import CausalEngine
-from llmmt.decode.causal.generate import causal_decoder
 from llmmt.decode.search import Search
 from llmmt.decode.seq2seq.backend import GenerationDefaults
 from llmmt.decode.seq2seq.engine import Seq2SeqEngine

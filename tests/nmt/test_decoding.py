@@ -40,13 +40,13 @@ def test_search_equals_generate(request, unseen, kind, beam):
         {"length_penalty": 0.8} if beam > 1 else {}
     )
     options |= opening
-    for source, asked, (ids,) in zip(sources, requests, found, strict=True):
+    for source, asked, ((ids, _),) in zip(sources, requests, found, strict=True):
         inputs = tokenizer(prefix + source, return_tensors="pt")
         expected = model.generate(**inputs, max_new_tokens=asked.limit, **options)[0, 1:]
         assert ids == expected.tolist()
         if kind in ("trained", "t5", "madlad", "mbart50"):
             assert backend.tokenizer.decode(ids) == tokenizer.decode(ids, skip_special_tokens=True)
-    assert len({tuple(ids) for (ids,) in found}) > 2
+    assert len({tuple(best.ids) for (best,) in found}) > 2
 
 
 def test_samples_do_not_depend_on_their_batch(opus, unseen):

@@ -41,7 +41,7 @@ class CausalBackend:
         prompts = self._prompts(task)
         ends, rule = prompts.end_ids(self.tokenizer), task.line_break or prompts.line_break
         return [
-            [self._translation(ids, ends, stops, rule) for ids in candidates]
+            [self._translation(ids, ends, stops, rule) for ids, _ in candidates]
             for candidates in self.decoder().decode(requests, task.search, stops, tick)
         ]
 
@@ -118,7 +118,7 @@ def translate_live(
     model: Any, tokenizer: Tokenizer, prompts: Prompts, langs: Langs, sources: Sequence[str]
 ) -> list[Translation]:
     """Greedy translations by a model that is being trained, PEFT-wrapped or not."""
-    from llmmt.decode.causal.generate import between_updates
+    from llmmt.decode.causal.choice import between_updates
 
     max_length = getattr(model.config, "max_position_embeddings", None)
     with between_updates(model) as decoder:

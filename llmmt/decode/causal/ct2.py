@@ -1,13 +1,14 @@
 """Running a causal language model's CTranslate2 export."""
 
 import json
+import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from llmmt.decode.ct2 import VOCABULARY, open_ctranslate2, run_on_replicas
-from llmmt.decode.search import OnProgress, Request, Search, cut
+from llmmt.decode.search import Hypothesis, OnProgress, Request, Search, cut
 from llmmt.runtime.devices import Precision
 
 
@@ -26,12 +27,13 @@ class CausalCTranslate2:
 
     def decode(
         self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: OnProgress
-    ) -> list[list[list[int]]]:
+    ) -> list[list[Hypothesis]]:
         start = partial(self._start, search=search, stops=stops)
         replicas = self.generator.num_generators
-        outputs: list[list[list[int]]] = [[] for _ in requests]
+        outputs: list[list[Hypothesis]] = [[] for _ in requests]
         for index, result in run_on_replicas(start, replicas, requests, search, self.max_rows):
-            outputs[index] = [cut(result.sequences_ids[0], requests[index].limit, stops)]
+            ids = cut(result.sequences_ids[0], requests[index].limit, stops)
+            outputs[index] = [Hypothesis(ids, math.nan)]
             tick(1)
         return outputs
 

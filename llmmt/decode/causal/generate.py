@@ -1,141 +1,167 @@
-"""Chooses between the engine and transformers' `generate` for a causal LM in memory."""
+"""transformers' `generate`, for the architectures that the engine does not cover."""
 
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import torch
+from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
-from llmmt.decode.causal.engine import CausalEngine, covers
-from llmmt.decode.causal.probe import UnsupportedAttention
-from llmmt.decode.causal.trial import decoding_path
-from llmmt.decode.search import Decoder, OnProgress, Request, Search, cut, fixed_batches
+from llmmt.decode.causal.engine import MOST_ROWS
+from llmmt.decode.memory import LOGIT_BYTES, free_memory, returning_memory
+from llmmt.decode.search import Hypothesis, OnProgress, Request, Search, cut, fixed_batches
+from llmmt.decode.strategies import Greedy, new_strategy
+from llmmt.runtime.gpu_faults import is_out_of_memory
+from llmmt.runtime.iteration import batched
 from llmmt.runtime.progress import say
 
-
-def causal_decoder(model: Any, max_rows: int | None = None) -> Decoder:
-    if covers(model.config):
-        try:
-            engine = CausalEngine(model, max_rows)
-        except UnsupportedAttention as reason:
-            say(f"Decoding with transformers' generate, because {reason}.")
-        else:
-            path = decoding_path(model)
-            engine.cuda_graphs = path.cuda_graphs
-            if path.engine:
-                return engine
-    return Generate(model, max_rows)
-
-
-@contextmanager
-def between_updates(model: Any) -> Iterator[Decoder]:
-    """A decoder for a model that is being trained, which is left as it was found."""
-    was_training = model.training
-    model.eval()
-    # PEFT puts its layers into the model that it wraps.
-    inner = model.get_base_model() if hasattr(model, "get_base_model") else model
-    try:
-        with torch.compiler.set_stance("force_eager"):  # compiled blocks know only training shapes
-            yield causal_decoder(inner)
-    finally:
-        model.train(was_training)
+# Every row runs until its batch's longest has ended, which costs a CPU more than it gains.
+_MOST_ROWS = {"cpu": 16, "cuda": MOST_ROWS["cuda"] // 2}
 
 
 @dataclass
 class Generate:
-    """transformers' `generate`, for the architectures that the engine does not cover."""
+    """A `Decoder`. Its batches are sorted by length, and as large as the free memory allows."""
 
     model: Any
     max_rows: int | None = None
-    _fitting: int | None = field(default=None, init=False)
-    """Sentences a batch, once a larger one has run out of memory."""
+    _share: float = field(default=1.0, init=False)
+    """Of the estimate, once a batch has run out of memory."""
 
     def decode(
         self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: OnProgress
-    ) -> list[list[list[int]]]:
-        outputs: list[list[list[int]]] = [[] for _ in requests]
+    ) -> list[list[Hypothesis]]:
+        outputs: list[list[Hypothesis]] = [[] for _ in requests]
+        rows = self.max_rows or _MOST_ROWS[self.model.device.type]
         # `generate` fills every unset option from the model's own, such as a repetition penalty.
         own, self.model.generation_config = self.model.generation_config, GenerationConfig()
         try:
-            for indices in fixed_batches(requests, search, self.max_rows or 32):
-                batch = [requests[index] for index in indices]
-                rows = iter(self._within_memory(batch, search, stops))
-                for index in indices:
-                    for _ in range(search.samples or 1):
-                        outputs[index].append(cut(next(rows), requests[index].limit, stops))
-                tick(len(batch))
+            with returning_memory(self.model.device):
+                for indices in fixed_batches(requests, search, rows):
+                    found = self._within_memory([requests[i] for i in indices], search, stops)
+                    for index, hypotheses in zip(indices, found, strict=True):
+                        outputs[index] = hypotheses
+                        tick(1)
         finally:
             self.model.generation_config = own
         return outputs
 
     def _within_memory(
         self, batch: list[Request], search: Search, stops: frozenset[int]
-    ) -> list[list[int]]:
-        """The cache of `generate` grows with the output, so only a trial shows what fits."""
-        rows: list[list[int]] = []
+    ) -> Iterator[list[Hypothesis]]:
+        """The estimate cannot know every architecture, so a batch that fails is halved."""
         while batch:
-            part = batch[: self._fitting]
+            fitting = max(1, self._fitting(batch, search))
+            part = batch[: max(1, round(self._share * fitting))]
             try:
-                rows += self._generate(part, search, stops)
-            except torch.OutOfMemoryError:
-                if len(part) == 1:
+                found = self._generate(part, search, stops)
+            except RuntimeError as error:
+                if len(part) == 1 or not is_out_of_memory(error):
                     raise
-                self._fitting = len(part) // 2
-                say(f"Memory ran out at {len(part)} sentences a batch. Trying {self._fitting}.")
+                self._share = len(part) // 2 / fitting
+                say(f"Memory ran out at {len(part)} sentences a batch. Trying half as many.")
             else:
+                yield from found
                 batch = batch[len(part) :]
-        return rows
+
+    def _fitting(self, batch: list[Request], search: Search) -> int:
+        """How many sentences fit, by the KV cache of an ordinary Transformer of this size."""
+        config, tokens = self.model.config, max(len(r.prompt) + r.limit for r in batch)
+        heads = getattr(config, "num_attention_heads", 1)
+        key_heads = getattr(config, "num_key_value_heads", None) or heads
+        width = key_heads * (getattr(config, "head_dim", None) or config.hidden_size // heads)
+        cache = 2 * config.num_hidden_layers * width * self.model.dtype.itemsize * tokens
+        row = cache + LOGIT_BYTES * config.vocab_size
+        return free_memory(self.model.device) // (row * search.width)
 
     def _generate(
         self, batch: list[Request], search: Search, stops: frozenset[int]
-    ) -> list[list[int]]:
+    ) -> list[list[Hypothesis]]:
         longest, limit = max(len(r.prompt) for r in batch), max(r.limit for r in batch)
         positions = getattr(self.model.config, "max_position_embeddings", None)
         if len(batch) > 1 and positions and longest + limit > positions:
-            return [row for one in batch for row in self._generate([one], search, stops)]
-        padding = min(stops)
-        ids = [[padding] * (longest - len(r.prompt)) + r.prompt for r in batch]
-        mask = [[0] * (longest - len(r.prompt)) + [1] * len(r.prompt) for r in batch]
-        stopping = _StopTokens(stops, search.beam, self.model.device)
-        options: dict[str, Any] = {}
-        if search.samples:
-            options = {"do_sample": True, "top_k": 0, "epsilon_cutoff": search.epsilon}
-            options["num_return_sequences"] = search.samples
-            torch.manual_seed(search.seed)
-        elif search.beam > 1:
-            options = {"num_beams": search.beam, "length_penalty": search.length_penalty}
-            options["logits_processor"] = LogitsProcessorList([stopping.keep_best])
-        return self.model.generate(
-            input_ids=torch.tensor(ids, device=self.model.device),
-            attention_mask=torch.tensor(mask, device=self.model.device),
+            return [found for one in batch for found in self._generate([one], search, stops)]
+        padding, device = min(stops, default=0), self.model.device
+        prompts = [request.prompt for request in batch for _ in range(search.slots)]
+        ids = [[padding] * (longest - len(prompt)) + prompt for prompt in prompts]
+        mask = [[0] * (longest - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+        steering = (_Beams if search.rows > 1 else _OwnSearch)(batch, search, stops, device)
+        output = self.model.generate(
+            input_ids=torch.tensor(ids, device=device),
+            attention_mask=torch.tensor(mask, device=device),
             max_new_tokens=limit,
-            eos_token_id=sorted(stops)[: search.beam],
-            stopping_criteria=StoppingCriteriaList([stopping.has_stopped]),
+            logits_processor=LogitsProcessorList([steering.process]),
+            stopping_criteria=StoppingCriteriaList([steering.has_stopped]),
             pad_token_id=padding,
             use_cache=True,
-            **options,
-        )[:, longest:].tolist()
+            **steering.options,
+        )
+        return steering.hypotheses(output, longest)
 
 
-class _StopTokens:
-    """Stops `generate` at any of many tokens, with the results of listing them as `eos_token_id`.
+class _OwnSearch:
+    """Makes `generate` follow llmmt's greedy search or sampling, with each row's own limit."""
 
-    Its beam search copies `beam` candidates for each listed token at every step, and a base model
-    has thousands that hold a line break. Only a row's best `beam` of them can end a hypothesis, so
-    the rest are masked, and listing `beam` tokens reserves enough candidates.
+    options: dict[str, Any] = {}
+
+    def __init__(
+        self, batch: list[Request], search: Search, stops: frozenset[int], device: torch.device
+    ) -> None:
+        self.slots = torch.arange(len(batch) * search.slots, device=device)
+        limit = max(request.limit for request in batch)
+        self.strategy = new_strategy(search, stops, len(self.slots), limit, device)
+        self.strategy.start(self.slots, batch)
+
+    def process(self, rows: Tensor, logits: Tensor) -> Tensor:
+        self.strategy.advance(self.slots, logits.log_softmax(-1)[:, None])
+        return torch.full_like(logits, -math.inf).scatter_(1, self.strategy.newest, 0.0)
+
+    def has_stopped(self, rows: Tensor, scores: Any, **unused: Any) -> Tensor:
+        return self.strategy.done
+
+    def hypotheses(self, output: Any, start: int) -> list[list[Hypothesis]]:
+        found = chain(*self.strategy.outputs(self.slots).hypotheses())
+        return list(batched(found, self.strategy.search.slots))
+
+
+class _Beams:
+    """Stops its beams at any of many tokens, with the results of listing them as `eos_token_id`.
+
+    `generate` copies `beam` candidates for each listed token at every step, and a base model has
+    thousands that hold a line break. Only a row's best `beam` of them can end a hypothesis, so the
+    rest are masked, and listing `beam` tokens reserves enough candidates.
     """
 
-    def __init__(self, stops: frozenset[int], beam: int, device: torch.device) -> None:
-        self.ids, self.beam = torch.tensor(sorted(stops), device=device), beam
-        self.is_stop = torch.zeros(max(stops) + 2, dtype=torch.bool, device=device)
-        self.is_stop[self.ids] = True
+    def __init__(
+        self, batch: list[Request], search: Search, stops: frozenset[int], device: torch.device
+    ) -> None:
+        self.limit, self.search, self.stops = batch[0].limit, search, stops
+        self.tokens = Greedy(search, stops, 0, 0, device)  # for its table of stop tokens
+        self.options = {
+            "num_beams": search.beam,
+            "num_return_sequences": search.n_best,
+            "length_penalty": search.length_penalty,
+            "eos_token_id": sorted(stops)[: search.beam] or None,
+            "return_dict_in_generate": True,
+            "output_scores": True,
+        }
 
-    def has_stopped(self, rows: torch.Tensor, scores: Any, **unused: Any) -> torch.Tensor:
-        return self.is_stop[rows[:, -1].clamp(max=len(self.is_stop) - 1)]
+    def process(self, rows: Tensor, scores: Tensor) -> Tensor:
+        ids = self.tokens.stops
+        best = scores[:, ids].topk(min(self.search.beam, len(ids)))
+        return scores.index_fill(-1, ids, -math.inf).scatter_(-1, ids[best.indices], best.values)
 
-    def keep_best(self, rows: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        best = scores[:, self.ids].topk(min(self.beam, len(self.ids)))
-        masked = scores.index_fill(-1, self.ids, -torch.inf)
-        return masked.scatter_(-1, self.ids[best.indices], best.values)
+    def has_stopped(self, rows: Tensor, scores: Any, **unused: Any) -> Tensor:
+        scores[-1].set_()  # it gives the beams' totals only if it also keeps every step's scores
+        return self.tokens.is_stop(rows[:, -1])
+
+    def hypotheses(self, output: Any, start: int) -> list[list[Hypothesis]]:
+        rows = (cut(row, self.limit, self.stops) for row in output.sequences[:, start:].tolist())
+        found = (
+            Hypothesis(ids, score * len(ids) ** self.search.length_penalty)
+            for ids, score in zip(rows, output.sequences_scores.tolist(), strict=True)
+        )
+        return list(batched(found, self.search.n_best))

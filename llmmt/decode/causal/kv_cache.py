@@ -1,21 +1,19 @@
-"""The KV cache, with one slot for each row of the batch, and the attention that reads it."""
+"""The paged KV cache. A page holds one token, so sharing a prompt or an ancestor copies nothing."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface
+from torch import Tensor
 
-ATTENTION = "llmmt_slots"
+SPARE_PAGE = 0
+"""Where the rows that pad a batch write. It is never handed out."""
 
 
 class CacheShape(NamedTuple):
     layers: int
     heads: int
     """Key and value heads."""
-    queries_per_head: int
     head_size: int
     dtype: torch.dtype
 
@@ -25,93 +23,50 @@ class CacheShape(NamedTuple):
 
 
 class KVCache:
-    """Each layer is one tensor: (key or value, slot, head, position, head size)."""
+    """Each layer is one tensor: (page, key or value, head, head size)."""
 
-    def __init__(self, shape: CacheShape, slots: int, length: int, device: torch.device) -> None:
-        self.shape, self.slots, self.length, self.device = shape, slots, length, device
-        self.layers = [self._new_layer() for _ in range(shape.layers)]
-        self._cleared = 0
-
-    def _new_layer(self) -> torch.Tensor:
-        size = (2, self.slots, self.shape.heads, self.length, self.shape.head_size)
-        return torch.empty(size, dtype=self.shape.dtype, device=self.device)
-
-    def zero_up_to(self, width: int) -> None:
-        """Zero positions before their first use: a mask does not hide a NaN in fresh memory."""
-        if width > self._cleared:
-            for layer in self.layers:
-                layer[:, :, :, self._cleared : width] = 0
-            self._cleared = width
-
-    def copy(self, sources: Sequence[int], targets: Sequence[int], width: int) -> None:
-        source, target = torch.tensor([sources, targets], device=self.device)
+    def __init__(self, shape: CacheShape, pages: int, device: torch.device) -> None:
+        size = (1 + pages, 2, shape.heads, shape.head_size)
+        self.layers = [
+            torch.empty(size, dtype=shape.dtype, device=device) for _ in range(shape.layers)
+        ]
         for layer in self.layers:
-            layer[:, target, :, :width] = layer[:, source, :, :width]
+            layer[SPARE_PAGE].zero_()
+        self.positions = torch.zeros(1 + pages, dtype=torch.long, device=device)
+        """The position of each page's token in its text."""
+        self.free = list(range(pages, SPARE_PAGE, -1))
+        """A stack: reusing the latest pages leaves most of a CPU's cache untouched, so unmapped."""
 
-    def widen(self, slots: int, length: int) -> None:
-        """Reallocate with more and shorter slots, a layer at a time to keep the peak low."""
-        old_slots, self.slots, self.length = self.slots, slots, length
-        kept = self._cleared = min(self._cleared, length)
-        for index in range(len(self.layers)):
-            layer = self._new_layer()
-            layer[:, :old_slots, :, :kept] = self.layers[index][:, :, :, :kept]
-            layer[:, old_slots:, :, :kept] = 0
-            self.layers[index] = layer
+    def take(self, count: int) -> list[int]:
+        start = len(self.free) - count
+        assert start >= 0
+        pages = self.free[start:][::-1]
+        del self.free[start:]
+        return pages
+
+    def release(self, pages: list[int]) -> None:
+        self.free += reversed(pages)
 
 
 @dataclass
 class Placement:
-    """Where the tokens of one forward pass belong. The model sees them as one unpadded row."""
+    """The tokens of one forward pass, which the model sees as one unpadded row, and their pages.
+
+    They belong to several sequences. A token attends to those of its sequence's pages whose
+    positions are not after its own.
+    """
 
     cache: KVCache
-    slots: slice
-    rows: torch.Tensor
-    """For each token, its slot, counted from the start of `slots`."""
-    positions: torch.Tensor
-    mask: torch.Tensor
-    """Added to the scores: (slot, 1, query, position). Queries run by head of a group first."""
-    columns: torch.Tensor | None = None
-    """For each token, its place among its slot's new tokens. None if every slot has just one."""
-
-
-def attend(
-    module: Any,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attention_mask: None,
-    *,
-    placement: Placement,
-    scaling: float | None = None,
-    **checked: Any,
-) -> tuple[torch.Tensor, None]:
-    """Store the new keys and values, then attend within each slot.
-
-    `probe.py` has made sure that the other arguments change nothing.
-    """
-    rows, columns, mask = placement.rows, placement.columns, placement.mask
-    keys, values = placement.cache.layers[module.layer_idx][:, placement.slots]
-    queries, key, value = (x[0].transpose(0, 1).to(keys.dtype) for x in (query, key, value))
-    keys[rows, :, placement.positions] = key
-    values[rows, :, placement.positions] = value
-
-    # Grouped-query attention: a group's heads become extra queries, so that no key is repeated.
-    slots, heads, _, size = keys.shape
-    query_heads = queries.shape[1]
-    if columns is not None:
-        longest = mask.shape[2] * heads // query_heads
-        padded = queries.new_zeros(slots, query_heads, longest, size)
-        padded[rows, :, columns] = queries
-        queries = padded
-    width = mask.shape[-1]
-    mixed = scaled_dot_product_attention(
-        queries.reshape(slots, heads, -1, size),
-        keys[:, :, :width],
-        values[:, :, :width],
-        mask,
-        scale=scaling,
-    ).reshape(queries.shape)
-    return (mixed if columns is None else mixed[rows, :, columns])[None], None
-
-
-AttentionInterface.register(ATTENTION, attend)
+    pages: Tensor
+    """For each token, where its key and value go."""
+    positions: Tensor
+    starts: Tensor
+    """Each sequence's first token, and then the number of tokens."""
+    most_tokens: int
+    """Of any one sequence."""
+    table: Tensor
+    """(sequence, entry): each sequence's pages, the new ones included."""
+    lengths: Tensor
+    """How many entries each sequence has. With none, its tokens attend to nothing."""
+    ancestry: Tensor | None = None
+    """(token, entry): in beam search, which entries lie on each beam's own path."""

@@ -1,145 +1,149 @@
-"""The two forward passes of decoding: the prefill of new prompts, and the decode step."""
+"""The two forward passes of decoding, each with its step of the search: prefill and decode.
+
+Everything that they need stays on the device. The host only sends them slots and free pages.
+"""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from llmmt.decode.causal.kv_cache import KVCache, Placement
+from llmmt.decode.causal.attention import Kernel, attending
+from llmmt.decode.causal.graphs import Recorder, Step
+from llmmt.decode.causal.kv_cache import SPARE_PAGE, KVCache, Placement
+from llmmt.decode.search import Request
+from llmmt.decode.strategies import Strategy
+from llmmt.decode.transfers import upload
 
-WIDTH_STEP = 32
+SPARE_SLOT = 0
+"""Pads a decode step to a recorded shape. It is never started."""
 _USES_BEFORE_RECORDING = 2
-
-DecodeStep = Callable[[], torch.Tensor]
-Recorder = Callable[[DecodeStep], DecodeStep]
-"""Captures a decode step, and returns a function that replays it on the same buffers."""
-
-
-def round_up(number: int, step: int) -> int:
-    return -(-number // step) * step
-
-
-class CudaGraphs:
-    """A `Recorder`. Its graphs share a memory pool, so a result lasts only until the next step."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.stream = torch.cuda.Stream(device)
-        self.pool = torch.cuda.graph_pool_handle()
-        self.latest: torch.cuda.CUDAGraph | None = None  # a pool dies with its last graph
-
-    def __call__(self, step: DecodeStep) -> DecodeStep:
-        graph = torch.cuda.CUDAGraph()
-        self.stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self.stream):
-            if self.latest is None:
-                step()  # cuBLAS sets up each stream on first use, which cannot be recorded
-            # Not `torch.cuda.graph`, which would empty the allocator's cache for every shape.
-            graph.capture_begin(self.pool, capture_error_mode="thread_local")
-            try:
-                logits = step()
-            finally:  # or the stream would go on capturing, and nothing else could run
-                graph.capture_end()
-        torch.cuda.current_stream().wait_stream(self.stream)
-        self.latest = graph
-
-        def replay() -> torch.Tensor:
-            graph.replay()
-            return logits
-
-        return replay
 
 
 class CausalSteps:
     """With a `recorder`, decode steps are padded to a few shapes, and recurring ones replayed."""
 
-    def __init__(self, model: Any, cache: KVCache, recorder: Recorder | None) -> None:
-        self.model, self.cache, self.recorder = model, cache, recorder
-        self._prefix: list[torch.Tensor] = []
-        self._prefix_length = 0
-        self._forget_steps()
+    def __init__(
+        self,
+        model: Any,
+        cache: KVCache,
+        strategy: Strategy,
+        entries: int,
+        kernel: Kernel,
+        recorder: Recorder | None,
+    ) -> None:
+        """`entries` is the most pages that one slot can come to list."""
+        self.model, self.cache, self.strategy = model, cache, strategy
+        self.kernel, self.recorder, self.device = kernel, recorder, model.device
+        self.prefix: list[int] = []
+        """The pages of the opening that all prompts share."""
+        slots, rows = strategy.newest.shape
+        zeros = partial(torch.zeros, device=self.device)
+        # A slot lists its prompt's pages, and then a page for each row at each step.
+        self._table = zeros(slots, entries, dtype=torch.int32)
+        self._ancestry = zeros(slots, rows, entries, dtype=torch.bool) if rows > 1 else None
+        self._prompt_lengths = zeros(slots, dtype=torch.long)
+        self._inputs = zeros(slots, 1 + rows, dtype=torch.long)
+        self._uses: Counter[int] = Counter()
+        self._recorded: dict[int, Step] = {}
 
-    def _forget_steps(self) -> None:
-        self._inputs = torch.zeros(2, self.cache.slots, dtype=torch.long, device=self.cache.device)
-        self._uses: Counter[tuple[int, int]] = Counter()
-        self._recorded: dict[tuple[int, int], DecodeStep] = {}
-        self._logits: torch.Tensor | None = None
+    def prefill_prefix(self, tokens: list[int]) -> None:
+        pages = self.cache.take(len(tokens))
+        self._prefill([tokens], [pages])
+        self.prefix = pages
 
-    def widen(self, slots: int, length: int) -> None:
-        self.cache.widen(slots, length)
-        self._forget_steps()
-        torch.cuda.empty_cache()  # the old layers, which could not be freed during a recording
+    def prefill(
+        self, requests: Sequence[Request], pages: list[list[int]], slots: list[int]
+    ) -> None:
+        """Store each prompt in its `pages`, once, and start its `search.slots` of `slots` on it."""
+        copies, started = self.strategy.search.slots, upload(slots, self.device)
+        log_probs, placement = self._prefill([request.prompt for request in requests], pages)
+        table, lengths, log_probs = (
+            x[:, None].expand(-1, copies, *x.shape[1:]).flatten(0, 1)
+            for x in (placement.table, placement.lengths, log_probs)
+        )
+        self._table[started, : table.shape[1]] = table
+        self._prompt_lengths[started] = lengths
+        if self._ancestry is not None:
+            entries = torch.arange(self._table.shape[1], device=self.device)
+            self._ancestry[started] = entries < lengths[:, None, None]
+        self.strategy.start(started, requests)
+        self.strategy.advance(started, log_probs[:, None])
 
-    def prefill_prefix(self, prefix: list[int]) -> None:
-        """Prefill the prefix that all prompts share, once, and keep its keys and values."""
-        self.prefill(0, [prefix])
-        self._prefix = [layer[:, :1, :, : len(prefix)].clone() for layer in self.cache.layers]
-        self._prefix_length = len(prefix)
+    def _prefill(
+        self, prompts: list[list[int]], pages: list[list[int]]
+    ) -> tuple[Tensor, Placement]:
+        """The log-probabilities after each prompt. The prefix is not computed again."""
+        shared, lengths = len(self.prefix), list(map(len, prompts))
+        table = np.full((len(prompts), max(lengths)), SPARE_PAGE, np.int32)
+        for row, own in zip(table, pages, strict=True):
+            row[: shared + len(own)] = self.prefix + own
+        send = partial(upload, device=self.device)
+        placement = Placement(
+            self.cache,
+            pages=send(list(chain(*pages))),
+            positions=send(np.concatenate([np.arange(shared, length) for length in lengths])),
+            starts=send(np.cumsum([0, *map(len, pages)])),
+            most_tokens=max(lengths) - shared,
+            table=send(table, dtype=np.int32),
+            lengths=send(lengths),
+        )
+        tokens = send([id_ for prompt in prompts for id_ in prompt[shared:]])
+        return self._forward(tokens, placement, placement.starts[1:] - 1), placement
 
-    def prefill(self, first_slot: int, prompts: Sequence[list[int]]) -> torch.Tensor:
-        """Prefill prompts into consecutive slots. Returns the logits after each."""
-        start, device = self._prefix_length, self.cache.device
-        slots = slice(first_slot, first_slot + len(prompts))
-        longest = max(map(len, prompts))
-        width = round_up(longest, WIDTH_STEP // 2)
-        self.cache.zero_up_to(width)
-        for layer, prefix in zip(self.cache.layers, self._prefix, strict=False):
-            layer[:, slots, :, :start] = prefix
-
-        tokens = torch.tensor([id_ for prompt in prompts for id_ in prompt[start:]], device=device)
-        counts = torch.tensor([len(prompt) - start for prompt in prompts])
-        is_token = torch.arange(longest - start) < counts[:, None]
-        rows, columns = is_token.nonzero().T.to(device)
-        group = self.cache.shape.queries_per_head
-        mask = self._mask(torch.arange(start, longest, device=device).repeat(group), width)
-        placement = Placement(self.cache, slots, rows, start + columns, mask[None, None], columns)
-        return self._forward(tokens, placement, (counts.cumsum(0) - 1).to(device))
-
-    def decode_step(self, tokens: list[int], positions: list[int]) -> torch.Tensor:
-        """Add one token to each of the first slots. Returns the logits after each."""
-        rows, width = len(tokens), max(positions) + 1
-        self.cache.zero_up_to(round_up(width, WIDTH_STEP))
+    def decode_step(self, slots: list[int], pages: list[int]) -> None:
+        """Add a token to each row of `slots`. Their last tokens are stored in `pages`."""
+        count, rows = len(slots), self.strategy.search.rows
         if self.recorder:
-            # Spare rows write to the start of unused slots, which a new prompt overwrites.
-            rows = min(round_up(rows, 16 if rows <= 64 else 64), self.cache.slots)
-            width = round_up(width, WIDTH_STEP)
-        spare = [0] * (rows - len(tokens))
-        self._inputs[:, :rows] = torch.tensor([tokens + spare, positions + spare])
-        if not self.recorder:
-            return self._step(rows, width)
+            multiple = max(1, (16 if count * rows <= 128 else 64) // rows)
+            count = min(-(-count // multiple) * multiple, len(self._inputs) - 1)
+        inputs = np.full((count, 1 + rows), SPARE_PAGE)
+        inputs[:, 0] = slots + [SPARE_SLOT] * (count - len(slots))
+        inputs[: len(slots), 1:] = np.reshape(pages, (-1, rows))
 
-        shape = (rows, width)
-        step: DecodeStep = partial(self._step_in_place, *shape)
-        if self._uses[shape] == _USES_BEFORE_RECORDING:
-            self._recorded[shape] = self.recorder(step)
-        self._uses[shape] += 1
-        return self._recorded.get(shape, step)()[: len(tokens)]
+        step: Step = partial(self._step, count)
+        if self.recorder and self._uses[count] == _USES_BEFORE_RECORDING:
+            self._inputs.zero_()  # all spare, so that a trial run changes nothing
+            self._recorded[count] = self.recorder(step)
+        self._uses[count] += 1
+        self._inputs[:count] = upload(inputs, self.device)
+        self._recorded.get(count, step)()
 
-    def _step(self, rows: int, width: int) -> torch.Tensor:
-        tokens, positions = self._inputs[:, :rows]
-        each = torch.arange(rows, device=tokens.device)
-        mask = self._mask(positions, width)[:, None, None]
-        return self._forward(tokens, Placement(self.cache, slice(rows), each, positions, mask), 0)
+    def _step(self, count: int) -> None:
+        strategy, rows = self.strategy, self.strategy.search.rows
+        slots, pages = self._inputs[:count, 0], self._inputs[:count, 1:]
+        prompt, stored = self._prompt_lengths[slots], strategy.written[slots] - 1
+        entries = (prompt + stored * rows)[:, None] + torch.arange(rows, device=self.device)
+        self._table[slots[:, None], entries] = pages.int()
+        ancestry = None
+        if self._ancestry is not None:  # a beam takes over its parent's path: a mask, and no pages
+            paths = self._ancestry[slots[:, None], strategy.parents[slots]]
+            self._ancestry[slots] = paths.scatter_(2, entries[..., None], True)
+            ancestry = paths.flatten(0, 1)
+        placement = Placement(
+            self.cache,
+            pages=pages.flatten(),
+            positions=(prompt + stored)[:, None].repeat(1, rows).flatten(),
+            starts=torch.arange(0, (count + 1) * rows, rows, device=self.device),
+            most_tokens=rows,
+            table=self._table[slots],
+            lengths=(entries[:, -1] + 1).masked_fill_(strategy.done[slots], 0),
+            ancestry=ancestry,
+        )
+        log_probs = self._forward(strategy.newest[slots].flatten(), placement, 0)
+        strategy.advance(slots, log_probs.unflatten(0, (count, rows)))
 
-    def _step_in_place(self, rows: int, width: int) -> torch.Tensor:
-        """A step that writes to one shared buffer, or each graph would hold logits of its own."""
-        logits = self._step(rows, width)
-        if self._logits is None:
-            self._logits = logits.new_empty(self.cache.slots, logits.shape[-1])
-        return self._logits[:rows].copy_(logits)
-
-    def _mask(self, positions: torch.Tensor, width: int) -> torch.Tensor:
-        later = torch.arange(width, device=positions.device) > positions[:, None]
-        return torch.zeros_like(later, dtype=self.cache.shape.dtype).masked_fill_(later, -torch.inf)
-
-    def _forward(
-        self, tokens: torch.Tensor, placement: Placement, wanted: torch.Tensor | int
-    ) -> torch.Tensor:
-        return self.model(
-            input_ids=tokens[None],
-            position_ids=placement.positions[None],
-            use_cache=False,
-            logits_to_keep=wanted,
-            placement=placement,
-        ).logits[0]
+    def _forward(self, tokens: Tensor, placement: Placement, wanted: Tensor | int) -> Tensor:
+        with attending(placement, self.kernel):
+            outputs = self.model(
+                input_ids=tokens[None],
+                position_ids=placement.positions[None],
+                use_cache=False,
+                logits_to_keep=wanted,
+            )
+        return outputs.logits[0].log_softmax(-1, dtype=torch.float32)

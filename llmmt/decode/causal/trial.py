@@ -1,4 +1,4 @@
-"""Checks the decoding engine and CUDA graphs against the model's own forward pass.
+"""Checks the decoding engine and its short cuts against the model's own forward pass.
 
 A job on a GPU does this once, before it translates, so that a wrong kernel costs only speed.
 """
@@ -6,21 +6,25 @@ A job on a GPU does this once, before it translates, so that a wrong kernel cost
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from llmmt.decode.causal.engine import CausalEngine
 from llmmt.decode.search import Request, Search
-from llmmt.decode.strategies import Greedy, Sentence
+from llmmt.decode.strategies import Beam, Strategy
+from llmmt.decode.transfers import upload
+from llmmt.runtime.compilers import compile_problem
+from llmmt.runtime.gpu_faults import is_out_of_memory
 from llmmt.runtime.progress import say
 
 # Shares of the logits' standard deviation. Rounding to bf16 gives a few hundredths.
 _TOLERANCES = {torch.float32: 1e-2, torch.bfloat16: 0.2, torch.float16: 0.2}
-_PROMPT_LENGTHS = (14, 11, 7, 4)
+_PROMPT_LENGTHS = (40, 11, 7, 4)  # longest first, which is the order in which they get slots
 _STEPS = 6  # enough for a CUDA graph to be captured, and then replayed on new inputs
 
 
@@ -28,12 +32,13 @@ class DecodingPath(NamedTuple):
     """Which short cuts gave the right logits."""
 
     engine: bool
-    cuda_graphs: bool
+    triton: bool = False
+    cuda_graphs: bool = False
     faults: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        engine, graphs = ("on" if x else "off" for x in (self.engine, self.cuda_graphs))
-        summary = f"continuous batching {engine}, CUDA graphs {graphs}"
+        engine, triton, graphs = ("on" if x else "off" for x in self[:3])
+        summary = f"continuous batching {engine}, Triton attention {triton}, CUDA graphs {graphs}"
         if self.faults:
             summary += f" ({'; '.join(self.faults)}). `llmmt doctor` checks this machine"
         return summary
@@ -45,49 +50,82 @@ _chosen: WeakKeyDictionary[Any, DecodingPath] = WeakKeyDictionary()
 def decoding_path(model: Any) -> DecodingPath:
     """`try_engine`, run and logged once for each model. The tests cover the CPU's kernels."""
     if model.device.type != "cuda":
-        return DecodingPath(engine=True, cuda_graphs=False)
+        return DecodingPath(engine=True)
     if model not in _chosen:
         _chosen[model] = try_engine(model)
         say(f"Decoding on {model.device}: {_chosen[model]}")
     return _chosen[model]
 
 
-def try_engine(model: Any) -> DecodingPath:
-    """The fastest path that agrees with the model: with CUDA graphs, without, or neither."""
-    rng, vocabulary = random.Random(0), model.get_input_embeddings().num_embeddings
-    tokens = range(4, min(vocabulary, 2000))
-    prefix = rng.choices(tokens, k=2)
-    requests = [Request(prefix + rng.choices(tokens, k=n), _STEPS) for n in _PROMPT_LENGTHS]
-    continuation = rng.choices(tokens, k=_STEPS)
-    expected = _plain_logits(model, [request.prompt for request in requests], continuation)
-    chances = expected.softmax(dim=-1)
-    spread = _deviation(expected, chances)
-    can_capture = CausalEngine(model).recorder() is not None
-    if not math.isfinite(spread):  # the model's fault, which the engine reports as such
-        return DecodingPath(True, can_capture)
+def short_cuts(model: Any) -> list[tuple[bool, bool]]:
+    """The choices of the Triton kernel and of CUDA graphs, the fastest first."""
+    if model.device.type != "cuda":
+        return [(False, False)]
+    can_record = CausalEngine(model, cuda_graphs=True).recorder() is not None
+    return [(True, True)] * can_record + [(True, False), (False, False)]
 
-    faults: list[str] = []
-    for graphs in (True, False) if can_capture else (False,):
-        name = "with CUDA graphs" if graphs else "in the engine"
-        engine = _ForcedEngine(model, cuda_graphs=graphs, continuation=continuation)
-        try:
-            engine.decode(requests, Search(), frozenset(), lambda count: None)
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError as error:
-            faults.append(f"{name}: {str(error).strip().splitlines()[0]}")
-            continue
-        found = torch.stack([torch.stack(engine.logits[tuple(r.prompt)]) for r in requests])
-        gap = _deviation(found - expected, chances)
-        half = torch.is_autocast_enabled(model.device.type)
-        if gap <= _TOLERANCES[torch.bfloat16 if half else model.dtype] * spread:
-            return DecodingPath(True, graphs, tuple(faults))
-        faults.append(f"{name}, logits are off by {gap / max(spread, 1e-30):.0%}")
-    return DecodingPath(False, False, tuple(faults))
+
+def try_engine(model: Any) -> DecodingPath:
+    """The fastest path that agrees with the model."""
+    trial, faults = _Trial(model), []
+    for triton, graphs in short_cuts(model):
+        problem = compile_problem(model.device.type) if triton else None
+        if not (fault := problem or trial.fault(triton=triton, cuda_graphs=graphs)):
+            return DecodingPath(True, triton, graphs, tuple(dict.fromkeys(faults)))
+        name = "with CUDA graphs" if graphs else "with Triton" if triton else "in the engine"
+        faults.append(problem or f"{name}, {fault}")
+    return DecodingPath(False, faults=tuple(dict.fromkeys(faults)))
+
+
+def try_compiled_blocks(model: Any, path: DecodingPath) -> bool:
+    say("Compiling the model's blocks, which a job of this length repays.")
+    fault = _Trial(model).fault(triton=path.triton, cuda_graphs=path.cuda_graphs, compiled=True)
+    if fault:
+        say(f"Going on without compiled blocks: {fault}")
+    return not fault
+
+
+class _Trial:
+    """Random prompts with a shared opening, each followed by the same tokens."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, rng = model, random.Random(0)
+        tokens = range(4, min(model.get_input_embeddings().num_embeddings, 2000))
+        prefix = rng.choices(tokens, k=2)
+        self.prompts = [prefix + rng.choices(tokens, k=length) for length in _PROMPT_LENGTHS]
+        self.continuation = rng.choices(tokens, k=_STEPS)
+        self.expected = _plain_logits(model, self.prompts, self.continuation)
+        self.chances = self.expected.softmax(dim=-1)
+        self.spread = self._deviation(self.expected)
+
+    def fault(self, **short_cuts: Any) -> str | None:
+        """How the engine goes wrong with these short cuts, if it does."""
+        if not math.isfinite(self.spread):  # the model's fault, which the engine reports as such
+            return None
+        half = torch.is_autocast_enabled(self.model.device.type)
+        tolerance = _TOLERANCES[torch.bfloat16 if half else self.model.dtype]
+        requests = [Request(prompt, _STEPS) for prompt in self.prompts]
+        for beam in (1, 2):
+            engine = _ForcedEngine(self.model, continuation=self.continuation, **short_cuts)
+            try:
+                engine.decode(requests, Search(beam), frozenset(), lambda count: None)
+            except Exception as error:  # Triton's and the compiler's have no narrower base
+                if isinstance(error, RuntimeError) and is_out_of_memory(error):
+                    raise
+                return (str(error).strip() or repr(error)).splitlines()[0]
+            gap = self._deviation(engine.seen[1:, :_STEPS] - self.expected)
+            if not gap <= tolerance * self.spread:
+                return f"logits are off by {gap / max(self.spread, 1e-30):.0%}"
+        return None
+
+    def _deviation(self, logits: Tensor) -> float:
+        """The standard deviation over likely tokens. Unused tokens' logits would drown an error."""
+        centred = logits - (self.chances * logits).sum(dim=-1, keepdim=True)
+        return (self.chances * centred.square()).sum(dim=-1).mean().sqrt().item()
 
 
 @torch.no_grad()
-def _plain_logits(model: Any, prompts: list[list[int]], continuation: list[int]) -> torch.Tensor:
+def _plain_logits(model: Any, prompts: list[list[int]], continuation: list[int]) -> Tensor:
     """(prompt, step, vocabulary), from one right-padded batch with no fused attention kernel."""
     width = max(map(len, prompts)) + len(continuation)
     rows = [(prompt + continuation + [0] * width)[:width] for prompt in prompts]
@@ -97,33 +135,23 @@ def _plain_logits(model: Any, prompts: list[list[int]], continuation: list[int])
     return torch.stack([row[: len(continuation)] for row in steps]).float()
 
 
-def _deviation(logits: torch.Tensor, chances: torch.Tensor) -> float:
-    """The standard deviation over likely tokens. Unused tokens' logits would drown an error."""
-    centred = logits - (chances * logits).sum(dim=-1, keepdim=True)
-    return (chances * centred.square()).sum(dim=-1).mean().sqrt().item()
-
-
 @dataclass
 class _ForcedEngine(CausalEngine):
-    """Teacher forcing: it writes `continuation` after every prompt, and keeps the logits."""
+    """Teacher forcing: the best beam writes `continuation`, and its log-probabilities are kept."""
 
     continuation: Sequence[int] = ()
-    logits: dict[tuple[int, ...], list[torch.Tensor]] = field(default_factory=dict)
 
-    def strategy(self, search: Search) -> type[Sentence]:
-        engine = self
+    def strategy(self, search: Search, stops: frozenset[int], slots: int, limit: int) -> Strategy:
+        device, vocabulary = self.model.device, self.model.get_output_embeddings().out_features
+        wanted = upload([*self.continuation, 0], device)
+        seen = self.seen = torch.zeros(slots, limit + 1, vocabulary, device=device)
 
-        class Forced(Greedy):
-            def __init__(self, request: Request, search: Search, stops: frozenset[int]) -> None:
-                super().__init__(request, search, stops)
-                self.logits = engine.logits.setdefault(tuple(request.prompt), [])
+        class Forced(Beam):
+            def advance(self, slots: Tensor, log_probs: Tensor) -> None:
+                step = self.written[slots]
+                seen[slots, step] = log_probs[:, 0]
+                forced = torch.full_like(log_probs, -100.0)
+                forced[:, 0].scatter_(1, wanted[step, None], 0.0)
+                super().advance(slots, forced)
 
-            @classmethod
-            def choose(
-                cls, logits: torch.Tensor, rows: list[int], sentences: Sequence[Any]
-            ) -> list[int]:
-                for row, sentence in zip(rows, sentences, strict=True):
-                    sentence.logits.append(logits[row].to(torch.float32, copy=True))
-                return [engine.continuation[len(sentence.logits) - 1] for sentence in sentences]
-
-        return Forced
+        return Forced(search, stops, slots, limit, device)

@@ -104,7 +104,7 @@ class Seq2SeqBackend:
     ) -> list[list[Translation]]:
         requests, stops = self.requests(sources, task), frozenset([self.tokenizer.end_id])
         outputs = self.decoder().decode(requests, task.search, stops, tick)
-        return [list(map(self._translation, candidates)) for candidates in outputs]
+        return [[self._translation(ids) for ids, _ in candidates] for candidates in outputs]
 
     def requests(self, sources: Sequence[str], task: TranslationOptions) -> list[Request]:
         if task.examples:

@@ -1,13 +1,14 @@
 """Running an encoder-decoder's CTranslate2 export."""
 
 import json
+import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from llmmt.decode.ct2 import open_ctranslate2, run_on_replicas
-from llmmt.decode.search import OnProgress, Request, Search, cut
+from llmmt.decode.search import Hypothesis, OnProgress, Request, Search, cut
 from llmmt.decode.seq2seq.backend import GenerationDefaults
 from llmmt.runtime.devices import Precision
 
@@ -35,12 +36,12 @@ class Seq2SeqCTranslate2:
 
     def decode(
         self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: OnProgress
-    ) -> list[list[list[int]]]:
+    ) -> list[list[Hypothesis]]:
         start, replicas = partial(self._start, search=search), self.translator.num_translators
-        outputs: list[list[list[int]]] = [[] for _ in requests]
+        outputs: list[list[Hypothesis]] = [[] for _ in requests]
         for index, result in run_on_replicas(start, replicas, requests, search, self._max_rows):
             ids = [self._target_ids[token] for token in result.hypotheses[0]]
-            outputs[index] = [cut(ids, requests[index].limit, stops)]
+            outputs[index] = [Hypothesis(cut(ids, requests[index].limit, stops), math.nan)]
             tick(1)
         return outputs
 

@@ -8,12 +8,14 @@ beam that changes its parent copies a few bytes of mask, where `generate` copies
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 
 from llmmt.decode.seq2seq.blocks import Attention, Layer, decoder_parts
+from llmmt.decode.transfers import upload
 
 
 class Seq2SeqSteps:
@@ -51,22 +53,22 @@ class Seq2SeqSteps:
         self._step += 1
         return self._parts.logits(hidden.flatten(0, 1))
 
-    def drop(self, holes: list[int], fillers: list[int]) -> None:
+    def drop(self, holes: np.ndarray, fillers: np.ndarray) -> None:
         """Move the sentences `fillers` into the places `holes`. `follow` cuts off what is left."""
         filled = self._step * self._width
         own = [cache[:, :, :, :filled] for cache in self._own]
-        into, out_of = torch.tensor([holes, fillers], device=self._ancestry.device)
+        into, out_of = upload([holes, fillers], self._ancestry.device)
         for tensor in (*own, *self._source, self._source_mask, self._ancestry):
             tensor[into] = tensor[out_of]
 
-    def follow(self, parents: Tensor) -> None:
-        """Keep the first `len(parents)` sentences, with each row going on from its parent."""
-        count = len(parents)
+    def follow(self, count: int, parents: Tensor | None) -> None:
+        """Keep the first `count` sentences. In beam search each row goes on from its parent."""
         self._own = [cache[:count] for cache in self._own]
         self._source = [cache[:count] for cache in self._source]
         self._source_mask, self._ancestry = self._source_mask[:count], self._ancestry[:count]
-        known = self._ancestry[:, :, : self._step * self._width]
-        known.copy_(known[torch.arange(count, device=known.device)[:, None], parents])
+        if parents is not None:
+            known = self._ancestry[:, :, : self._step * self._width]
+            known.copy_(known[torch.arange(count, device=known.device)[:, None], parents])
 
     def _by_head(self, states: Tensor) -> Tensor:
         return states.unflatten(-1, (self._parts.heads, -1)).transpose(1, 2)

@@ -41,10 +41,11 @@ def check_decoding(work: Path) -> Finding:
             return Finding(
                 status="fault", detail=f"{name}: {'; '.join(path.faults)}.", remedy=remedy
             )
-        fast = CausalEngine(load_causal_lm(folder, torch.float32, device), max_rows=12)
+        exact = load_causal_lm(folder, torch.float32, device)
+        fast = CausalEngine(exact, 12, path.triton, path.cuda_graphs)
         for search in (Search(), Search(beam=3)):
             found, expected = (
-                decoder.decode(requests, search, _STOPS, lambda count: None)
+                [best.ids for (best,) in decoder.decode(requests, search, _STOPS, int)]
                 for decoder in (fast, Generate(plain.causal_lm(folder.path)))
             )
             if found != expected:
