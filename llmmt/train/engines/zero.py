@@ -1,6 +1,7 @@
 """The DeepSpeed engine."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -46,6 +47,8 @@ class ZeroEngine:
             )
         except ValueError as error:
             raise LlmmtError(f"DeepSpeed refuses {settings.deepspeed}: {error}") from None
+        if parameters[0].is_cpu:
+            _unlink_shared_memory(group)
         if not self._sharded_weights:
             # ZeRO-2 links parameters to their moments after the first group's first step, and
             # would miss those of the other groups, which AdamW has not made by then.
@@ -90,6 +93,17 @@ class ZeroEngine:
             padded = nn.functional.pad(value.flatten(), (0, -value.numel() % self._group.size))
             value = padded.chunk(self._group.size)[self._group.rank]
         set_weight(parameter, value) if slot == "weight" else set_moment(parameter, value, slot)
+
+
+def _unlink_shared_memory(group: ProcessGroup) -> None:
+    """On a CPU, DeepSpeed gives each rank a 69 MB buffer in /dev/shm, and never removes it.
+
+    Once every rank has mapped the buffers they need no names, and go when the processes do.
+    """
+    group.gather(None)
+    address, port = (os.environ.get(name, "") for name in ("MASTER_ADDR", "MASTER_PORT"))
+    name = f"deepspeed_allreduce_buffer_{os.getuid()}_{address}_{port}_{group.rank}"
+    Path("/dev/shm", name).unlink(missing_ok=True)
 
 
 def _start_group_of_one() -> None:
