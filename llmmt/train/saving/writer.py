@@ -11,7 +11,7 @@ from llmmt.runtime.distributed import ProcessGroup
 
 _WORTH_A_THREAD_BYTES = 2**26
 _SHARE_OF_FREE_MEMORY = 0.7
-_USUAL_MINUTES = 30
+USUAL_SAVE_MINUTES = 30
 _SHARE_OF_TIME = 0.015  # of the 2% that saving may take; the rest is for the models that are kept
 
 
@@ -70,7 +70,7 @@ class CheckpointTimer:
 
     def __init__(self, minutes: float | None) -> None:
         self._minutes = minutes
-        self.seconds = 60 * (minutes or _USUAL_MINUTES)
+        self.seconds = 60 * (minutes or USUAL_SAVE_MINUTES)
         self._saved_at = time.monotonic()
 
     def is_due(self, still_writing: bool) -> bool:
@@ -82,4 +82,4 @@ class CheckpointTimer:
         """After a checkpoint that held training up for `stall` seconds."""
         self._saved_at = time.monotonic()
         if not self._minutes:
-            self.seconds = max(60 * _USUAL_MINUTES, stall / _SHARE_OF_TIME)
+            self.seconds = max(60 * USUAL_SAVE_MINUTES, stall / _SHARE_OF_TIME)
