@@ -17,7 +17,7 @@ from llmmt.models.onednn import linear
 # Logits a slice: enough to fill a GPU; on a CPU, few enough that their memory is used again.
 SLICE_LOGITS = {"cuda": 2**27, "cpu": 2**21}
 FEWEST_TOKENS = 512  # every slice costs a pass over the whole head's gradient
-_PLAIN_MEMORY = 4  # times the fused loss's, for each logit
+PLAIN_MEMORY = 4  # times the fused loss's, for each logit
 
 
 def slice_tokens(device_type: str, vocabulary: int) -> int:
@@ -102,19 +102,22 @@ class HeadLoss(nn.Module):
             return _FusedLoss.apply(
                 hidden, self.weight, self.bias, targets, self, smoothing, step, learning
             )
-        step = math.ceil(step / _PLAIN_MEMORY)
+        step = math.ceil(step / PLAIN_MEMORY)
         slices = zip(hidden.split(step), targets.split(step), strict=True)
         losses = [checkpoint(self._plain, *x, smoothing, use_reentrant=False) for x in slices]
         return torch.stack(losses).sum()
 
-    def _plain(self, hidden: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    def logits(self, hidden: Tensor) -> Tensor:
+        """By plain autograd, in fp32."""
         if self.adapted_head is None:
             outputs = nn.functional.linear(hidden, self.weight, self.bias)
         else:
             outputs = self.adapted_head(hidden)
-        logits = self.transform.apply(outputs).float()
+        return self.transform.apply(outputs).float()
+
+    def _plain(self, hidden: Tensor, targets: Tensor, smoothing: float) -> Tensor:
         return nn.functional.cross_entropy(
-            logits, targets, reduction="sum", label_smoothing=smoothing
+            self.logits(hidden), targets, reduction="sum", label_smoothing=smoothing
         )
 
 

@@ -32,13 +32,19 @@ class ModelSize:
     """An adapter lies on the embeddings or the head."""
     slices_logits: bool = True
     """Whether the loss can take the logits a slice at a time."""
+    cached_values: int = 0
+    """What one token adds to the KV cache, in all blocks."""
 
     @classmethod
     def of(cls, model: nn.Module) -> Self:
         """`model` may be on the meta device."""
         blocks = blocks_of(model) or [model]
         vocabulary, width = model.get_input_embeddings().weight.shape  # type: ignore[operator]
-        visited = getattr(getattr(model, "config", None), "num_experts_per_tok", None) or 1
+        config = getattr(model, "config", None)
+        visited = getattr(config, "num_experts_per_tok", None) or 1
+        heads = getattr(config, "num_attention_heads", None) or 1
+        key_heads = getattr(config, "num_key_value_heads", None) or heads
+        head_size = getattr(config, "head_dim", None) or width // heads
 
         def uses(matrix: Tensor) -> int:
             """By one token. A stack of matrices holds experts, of which it visits a few."""
@@ -68,6 +74,7 @@ class ModelSize:
             block_products=outputs + adapters + width,  # and attention's output
             largest_block_matrix=max(matrix.numel() for matrix in own),
             slices_logits=has_plain_head(model),
+            cached_values=2 * len(blocks) * key_heads * head_size,
         )
 
     def block_flops(self, length: int) -> float:

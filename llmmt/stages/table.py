@@ -49,6 +49,7 @@ _TABLE = (
     StageEntry("plan", "stages.llm.plan:plan", "see whether a training job fits, and how long it takes"),
     StageEntry("pretrain", "stages.llm.pretrain:pretrain", "continue a model's pretraining on packed rows", distributed=True),
     StageEntry("sft", "stages.llm.sft.stage:sft", "fine-tune a model to translate", distributed=True),
+    StageEntry("align", "stages.llm.align.stage:align", "optimise a translator for a quality reward", distributed=True),
     StageEntry("translate", "stages.translate.stage:translate", "translate a file or standard input, by line", None),
     StageEntry("score", "stages.score:score", "score translations, and test them against a baseline", _SCORE_TABLE),
     StageEntry("evaluate", "stages.evaluate.stage:evaluate", "compare systems on a suite, and write the report"),

@@ -2,17 +2,21 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from llmmt.tokens.examples import Examples
 from llmmt.tokens.rows import Mixture
 from llmmt.tokens.sequences import Ints
 
-MicroBatch = dict[str, Ints]
+if TYPE_CHECKING:
+    import torch
+
+MicroBatch = dict[str, NDArray[Any]]
 """The arguments of one forward pass."""
 TOKEN_SLACK = 1.25
 """A micro-batch of pairs may hold this much more than the mean number of tokens."""
@@ -23,9 +27,11 @@ class Update(NamedTuple):
     passes: Iterable[MicroBatch]
     """This rank's micro-batches. All ranks get as many, as ZeRO exchanges gradients after each."""
     targets: int
-    """The tokens that carry loss, over all ranks: what the summed loss is divided by."""
+    """What the summed loss is divided by: the tokens or triples that carry loss, on all ranks."""
     tokens: int
     """All real tokens, over all ranks."""
+    figures: Callable[[], dict[str, float]] = dict
+    """More to log, such as the mean reward. Every rank calls it once the update is made."""
 
 
 class Sharding(NamedTuple):
@@ -44,6 +50,25 @@ class Batches(Protocol):
 
     def update(self, indices: Ints, share: Sharding) -> Update:
         """Index `i` is example `i % len(self)`, in epoch `i // len(self)`."""
+
+
+def balanced(sizes: Ints, bins: int) -> list[Ints]:
+    """The indices of `sizes`, in bins of similar sums: largest first, into the emptiest."""
+    loads = [(0, place) for place in range(bins)]
+    places = np.empty(len(sizes), np.int64)
+    for item in np.argsort(-sizes, kind="stable").tolist():
+        load, places[item] = loads[0]
+        heapq.heapreplace(loads, (load + int(sizes[item]), loads[0][1]))
+    return [np.flatnonzero(places == place) for place in range(bins)]
+
+
+def on_device(batch: MicroBatch, device: "torch.device") -> "dict[str, torch.Tensor]":
+    import torch
+
+    tensors = {name: torch.from_numpy(array) for name, array in batch.items()}
+    if device.type == "cpu":
+        return tensors
+    return {name: x.pin_memory().to(device, non_blocking=True) for name, x in tensors.items()}
 
 
 @dataclass(frozen=True)
@@ -97,14 +122,7 @@ class ExampleBatches:
         return Update(map(self._batch, mine), targets, tokens)
 
     def _balance(self, indices: Ints, bins: int) -> list[Ints]:
-        """Split examples into bins of similar token counts: longest first, into the emptiest."""
-        lengths = self.examples.lengths[indices]
-        loads = [(0, place) for place in range(bins)]
-        places = np.empty(len(indices), np.int64)
-        for item in np.argsort(-lengths, kind="stable").tolist():
-            load, places[item] = loads[0]
-            heapq.heapreplace(loads, (load + int(lengths[item]), loads[0][1]))
-        return [indices[places == place] for place in range(bins)]
+        return [indices[part] for part in balanced(self.examples.lengths[indices], bins)]
 
     def _rows(self, indices: Ints) -> list[Ints]:
         if not self.row_length or not len(indices):

@@ -42,9 +42,11 @@ class State(BaseModel):
     curve: list[dict[str, float]] = []
     """One entry for each dev evaluation."""
     before: dict[str, float] = {}
-    """The dev losses before the first update."""
+    """The dev figures before the first update."""
     recent_loss: float = 0
     recent_targets: int = 0
+    recent_figures: dict[str, tuple[float, int]] = {}
+    """The sum and the count of each further figure, since the last evaluation."""
     fp8_peaks: list[float] = []
     """The largest values seen lately, which give FP8 its scales."""
     shards: dict[str, str] = {}

@@ -45,6 +45,8 @@ class Log:
 
     def update(self, step: int, figures: dict[str, float]) -> None:
         shown = f"loss {figures['loss']:.3f}, {figures['tokens_per_second']:,.0f} tokens/s"
+        if "reward" in figures:
+            shown = f"reward {figures['reward']:.3f}, {shown}"
         self._bar.set_postfix_str(shown, refresh=False)
         self._bar.update()
         self._send("train", step, figures)

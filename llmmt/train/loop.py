@@ -38,9 +38,8 @@ def train(
     say(f"{draft.manifest.stage}: {fallbacks.plan.summary}")
     group.on_each(lambda: check_compilers(fallbacks.plan))
     with explained_faults(), fallbacks.restarting():
-        worker = Worker(
-            task.objective, settings, fallbacks.plan, group, task.varying_shapes, batches=task.train
-        )
+        tried = task.stand_in or task.train
+        worker = Worker(task.objective, settings, fallbacks.plan, group, task.varying_shapes, tried)
         results = _Run(task, settings, worker, fallbacks, group, draft).to_the_end()
     draft.manifest.results = results | draft.manifest.results
     draft.manifest.results["details"] |= {
@@ -88,7 +87,9 @@ class _Run:
 
     def to_the_end(self) -> dict[str, Any]:
         with self._logging(), self.stop.listening(), self.writer:
-            if self.task.dev and not self.state.step:
+            if self.task.evaluates_start and not self.state.step:
+                self._evaluate()
+            elif self.task.dev and not self.state.step:
                 self._evaluate_before_training()
             while not self._finished():
                 try:
@@ -156,19 +157,24 @@ class _Run:
         state.seconds += step.seconds
         state.recent_loss += loss
         state.recent_targets += update.targets
+        figures = update.figures()
+        for name, value in figures.items():
+            total, count = state.recent_figures.get(name, (0, 0))
+            state.recent_figures[name] = total + value, count + 1
         if self.log:
-            figures = {"loss": loss / max(1, update.targets), "gradient_norm": step.gradient_norm}
+            figures |= {"loss": loss / max(1, update.targets), "gradient_norm": step.gradient_norm}
             figures |= {"learning_rate": rate, "tokens": update.tokens}
             figures["tokens_per_second"] = update.tokens / step.seconds
             self.log.update(state.step, figures)
         return reports[0].checkpoint_is_due, any(report.stop_is_requested for report in reports)
 
     def _learn(self, rate: float) -> tuple[Update, UpdateResult]:
-        step, worker = self.state.step, self.worker
+        step, worker, started = self.state.step, self.worker, time.perf_counter()
         update = self.task.train.update(self.schedule.examples(step), worker.share)
         _seed(worker.device, self.schedule.dropout_seed(step, self.group.rank))
         interruptible = update._replace(passes=self.stop.interruptible(update.passes))
-        return update, worker.learn(interruptible, rate)
+        result = worker.learn(interruptible, rate)
+        return update, result._replace(seconds=time.perf_counter() - started)  # with any sampling
 
     def _evaluate_before_training(self) -> None:
         """Kept apart from the curve, so that the untrained model is never a candidate."""
@@ -184,12 +190,15 @@ class _Run:
     def _evaluate(self) -> None:
         state = self.state
         figures = {"train_loss": state.recent_loss / max(1, state.recent_targets)}
-        state.recent_loss, state.recent_targets = 0, 0
+        figures = figures if state.step else {}
+        figures |= {f"train_{name}": x / n for name, (x, n) in state.recent_figures.items()}
+        state.recent_loss, state.recent_targets, state.recent_figures = 0, 0, {}
         figures |= self._dev_losses()
         if not all(map(math.isfinite, figures.values())):
             raise LlmmtError(f"Dev loss is not finite at update {state.step:,}. Lower the rate.")
-        judged = self.group.on_main(self.task.judge) if self.task.judge else DevScores({}, "")
+        judged = self.task.judge() if self.task.judge else DevScores({}, "")
         figures |= judged.scores
+        state.before = state.before if state.step else figures
         if self.log:
             self.log.evaluation(state.step, figures, judged.samples)
         state.curve.append({"step": state.step, "tokens": state.tokens, **figures})
@@ -252,7 +261,8 @@ class _Run:
 
     def _idle_update(self) -> None:
         """A step at rate zero copies the loaded weights into the model, and makes the moments."""
-        idle = self.task.train.update(self.schedule.examples(0), self.worker.share)
+        batches = self.task.stand_in or self.task.train
+        idle = batches.update(self.schedule.examples(0), self.worker.share)
         self.worker.learn(idle._replace(passes=islice(idle.passes, 1)), learning_rate=0.0)
 
     def _finish(self) -> dict[str, Any]:

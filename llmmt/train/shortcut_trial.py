@@ -142,12 +142,14 @@ class _Trial:
         for _ in range(2):  # the second pass must add to the first
             with torch.random.fork_rng([hidden.device] if hidden.is_cuda else []), path.kernels():
                 torch.manual_seed(0)
-                d_output = torch.randn_like(hidden)
+                noise = torch.randn_like(hidden)
                 # Copies, because a block may write to its inputs.
                 args, kwargs = tree_map_only(Tensor, torch.clone, (call.args, call.kwargs))
                 output = tree_leaves(call.module(*args, **kwargs))[0]
+                # The head gives a summed loss, or a log-probability for each token.
+                d_output = {0: None, 1: noise[:, 0]}.get(output.ndim, noise)
                 d_hidden, *gradients = torch.autograd.grad(
-                    output, [hidden, *weights], d_output if output.ndim else None, allow_unused=True
+                    output, [hidden, *weights], d_output, allow_unused=True
                 )
             for weight, gradient in zip(weights, gradients, strict=True):
                 if gradient is not None:

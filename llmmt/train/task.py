@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
@@ -33,8 +34,7 @@ class Selection:
         return sum(point["step"] > best for point in curve) >= self.patience
 
 
-@dataclass(frozen=True)
-class DevScores:
+class DevScores(NamedTuple):
     """Translation scores of the model in training, such as BLEU on a dev sample."""
 
     scores: dict[str, float]
@@ -55,6 +55,10 @@ class TrainingTask:
     selection: Selection | None = None
     """None for the last weights."""
     judge: Callable[[], DevScores] | None = None
-    """Scores the model's translations. The main rank runs it at each evaluation."""
+    """Scores the model's translations. Every rank calls it at each evaluation."""
+    evaluates_start: bool = False
+    """Whether the model as it came is judged too, and can be the result."""
+    stand_in: Batches | None = None
+    """Batches of the same form as `train`, for trial passes, if those are costly to make."""
     snapshot_every: int | None = None
     varying_shapes: bool = False

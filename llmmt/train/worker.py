@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from llmmt.models.onednn import fast_linear_layers
 from llmmt.runtime.distributed import ProcessGroup
 from llmmt.runtime.progress import say
-from llmmt.train.batches import Batches, MicroBatch, Sharding, Update
+from llmmt.train.batches import Batches, MicroBatch, Sharding, Update, on_device
 from llmmt.train.engines.base import TrainingEngine, muon_matrices
 from llmmt.train.engines.muon import muon_step
 from llmmt.train.engines.single import SingleDeviceEngine
@@ -137,7 +137,7 @@ class Worker:
             torch.compiler.reset()
         indices = np.arange(min(plan.micro_batch, len(self._batches)))
         passes = self._batches.update(indices, Sharding(0, 1, plan.micro_batch)).passes
-        sample = self._on_device(next(iter(passes)))
+        sample = on_device(next(iter(passes)), self.device)
         self._path = FastPath(self._objective, plan, self._varying_shapes)
         wanted = self._path.wanted(sample, self._settings.fp8)
         # For each short cut that the job wanted, "on" or why it is off.
@@ -153,12 +153,6 @@ class Worker:
         return sample
 
     def _loss(self, batch: MicroBatch) -> Tensor:
-        tensors = self._on_device(batch)
+        tensors = on_device(batch, self.device)
         with fast_linear_layers(self._objective) if self._uses_onednn else nullcontext():
             return self.engine.loss(tensors)
-
-    def _on_device(self, batch: MicroBatch) -> dict[str, Tensor]:
-        tensors = {name: torch.from_numpy(array) for name, array in batch.items()}
-        if self.device.type == "cpu":
-            return tensors
-        return {n: t.pin_memory().to(self.device, non_blocking=True) for n, t in tensors.items()}

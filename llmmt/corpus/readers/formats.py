@@ -30,6 +30,11 @@ _READERS: dict[str, Reader] = {
 }
 
 
+def has_own_reader(file: Path) -> bool:
+    """Whether its suffix names a format with columns or fields, as against plain text."""
+    return format_of(file) in _READERS
+
+
 def is_aligned(files: tuple[Path, ...]) -> bool:
     """Whether there is a file for each language, as against files that hold both."""
     return len(files) == 2 and format_of(files[0]) not in SHARD_FORMATS

@@ -28,13 +28,18 @@ class LoraSettings(Settings, title="Method and LoRA"):
     """The layers to adapt, with commas between: their names, all-linear or embeddings. By default
     query, key and value when fine-tuning with lora, and otherwise all-linear."""
 
+    @property
+    def tuning(self) -> str:
+        """What is trained. Alignment, whose method is its loss, has another setting for it."""
+        return self.method
+
     def lora(self, pretraining: bool = False) -> "Lora | None":
         """The adapter to train, or None if every weight is trained."""
-        if self.method not in ("lora", "qlora"):
+        if self.tuning not in ("lora", "qlora"):
             return None
         from llmmt.models.lora import Lora
 
-        four_bit = self.method == "qlora"
+        four_bit = self.tuning == "qlora"
         shape = (self.lora_rank, self.lora_alpha, self.lora_dropout, self.lora_modules)
         return Lora(*shape, four_bit=four_bit, all_by_default=four_bit or pretraining)
 
@@ -48,7 +53,7 @@ class LoraSettings(Settings, title="Method and LoRA"):
         folder.check_has_plain_weights()
         for name, key in (("lora_rank", "r"), ("lora_alpha", "lora_alpha")):
             value, default = getattr(self, name), LoraSettings.model_fields[name].default
-            is_continued = folder.base and self.method != "full"
+            is_continued = folder.base and self.tuning != "full"
             if is_continued and value not in (default, own := folder.adapter_config.get(key)):
                 raise LlmmtError(
                     f"{folder.name} is an adapter with {name} {own}, and is trained further as it "

@@ -1,4 +1,4 @@
-"""Getting a causal LM ready to train: what pretraining, fine-tuning and planning share."""
+"""Getting a causal LM ready to train: what every kind of training, and planning, share."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -66,6 +66,7 @@ def load_trainable(
     prompts: Prompts | None = None,
     examples: TokenRows | None = None,
     random_weights: bool = False,
+    objective: Callable[[Any, int], NextTokenLoss] = NextTokenLoss,
 ) -> TrainableModel:
     """With `lora`, an adapter in `folder` is trained further. Without, it is merged first.
 
@@ -94,7 +95,7 @@ def load_trainable(
     else:
         model.requires_grad_(True)  # merging an adapter leaves a model frozen
         save = partial(save_model, model)
-    return TrainableModel(NextTokenLoss(model, longest_row), save, folder, prompts)
+    return TrainableModel(objective(model, longest_row), save, folder, prompts)
 
 
 def _is_four_bit(folder: ModelFolder, lora: Lora) -> bool:

@@ -13,6 +13,8 @@ from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.launch import deepspeed_launcher, run_launched
 from llmmt.runtime.ranks import Ranks
 from llmmt.runtime.settings import stage
+from llmmt.stages.llm.align.settings import AlignMethod, AlignSettings, SamplingSettings
+from llmmt.stages.llm.align.workload import workload
 from llmmt.stages.llm.methods import LoraSettings
 from llmmt.tokens.rows import PackedRows
 from llmmt.train.planning.cards import CardName
@@ -23,13 +25,15 @@ if TYPE_CHECKING:
     from llmmt.train.planning.plan import Plan, Workload
 
 
-class PlanJob(FitSettings, LoraSettings):
+class PlanJob(FitSettings, LoraSettings, SamplingSettings):
     model: ModelName
     """The model's folder or hub name. Only its config.json is read."""
     method: Literal["pretrain", "full", "lora", "qlora"] = "pretrain"  # type: ignore[assignment]
     """What is trained: every weight (pretrain, or full for fine-tuning), or an adapter."""
     stage: Literal["pretrain", "sft"] | None = None
     """What is planned. By default sft, unless --method is pretrain."""
+    align: AlignMethod | None = None
+    """Plan `llmmt align` with this method instead. --method then stands for its --tune."""
     gpus: PositiveInt = 1
     """How many cards."""
     memory: PositiveFloat | None = None
@@ -37,7 +41,7 @@ class PlanJob(FitSettings, LoraSettings):
     card: CardName | None = None
     """The kind of card, for the time. By default the one nearest in memory."""
     batch_size: PositiveInt | None = None
-    """Rows or pairs in one update. By default 256 rows, or 64 pairs."""
+    """Rows or pairs in one update. By default 256 rows, 64 pairs, or 32 sources to align."""
     length: PositiveInt | None = None
     """Tokens in a row or a pair. By default 2,048 a row, or 128 a pair."""
     data: Path | None = None
@@ -49,7 +53,22 @@ class PlanJob(FitSettings, LoraSettings):
 
     @property
     def is_pretraining(self) -> bool:
-        return (self.stage or self.method) == "pretrain"
+        return (self.stage or self.method) == "pretrain" and not self.align
+
+    def check(self) -> None:
+        super().check()
+        if self.measure and (self.memory or self.card):
+            raise LlmmtError("--measure uses the devices at hand. Leave --memory and --card out.")
+        if self.align and (self.stage or self.data):
+            raise LlmmtError("--align plans `llmmt align`. Leave --stage and --data out.")
+        if self.align and self.measure:
+            raise LlmmtError(
+                "--measure trains random weights, whose samples never end. Run `llmmt align "
+                "--max-steps 3` instead: its manifest has the speed and the peak memory."
+            )
+        fields = SamplingSettings.model_fields.items()
+        if not self.align and (given := [n for n, x in fields if getattr(self, n) != x.default]):
+            raise LlmmtError(f"--{given[0].replace('_', '-')} is for alignment. Add --align grpo.")
 
 
 @stage(PlanJob)
@@ -59,8 +78,6 @@ def plan(job: PlanJob) -> Forecast:
     folder = ModelFolder(job.model)
     rows = PackedRows.open(job.data) if job.data else None
     usual = min(2048, folder.max_length or 2048) if job.is_pretraining else 128
-    if job.measure and (job.memory or job.card):
-        raise LlmmtError("--measure uses the devices at hand. Leave --memory and --card out.")
     if job.measure and job.gpus > 1 and not Ranks.from_environment().launched:
         return Forecast(**run_launched(deepspeed_launcher(job.gpus), "plan", job, None))
 
@@ -69,15 +86,17 @@ def plan(job: PlanJob) -> Forecast:
     from llmmt.train.planning.plan import Workload
     from llmmt.train.planning.planner import Planner
 
-    work = Workload(
-        job.batch_size or (256 if job.is_pretraining else 64),
-        rows.length if rows else job.length or usual,
-        has_fixed_rows=job.is_pretraining or job.measure,
-    )
     if job.memory or job.card:
         hardware = Hardware.described(job.gpus, job.memory, job.card)
     else:
         hardware = Hardware.at_hand(process_group()).times(job.gpus)
+    length = rows.length if rows else job.length or usual
+    if job.align:  # a pair is half prompt, half translation
+        size = job.batch_size or AlignSettings.model_fields["batch_size"].default
+        work = workload(job, job.align, size, length / 2, length / 2, hardware.is_gpu, 2 * length)
+    else:
+        size = job.batch_size or (256 if job.is_pretraining else 64)
+        work = Workload(size, length, has_fixed_rows=job.is_pretraining or job.measure)
     shape = size_of(folder, job.lora(job.is_pretraining))
     planner = Planner(shape, work, hardware, job)
     chosen = planner.choose(trust_overrides=job.measure)
@@ -85,13 +104,13 @@ def plan(job: PlanJob) -> Forecast:
     return Forecast(
         choice=chosen.summary,
         **chosen.model_dump(include={"micro_batch", "recompute", "offload", "memory", "available"}),
-        **chosen.model_dump(include={"host_memory", "exchanged", "seconds"}),
+        **chosen.model_dump(include={"reused", "host_memory", "exchanged", "seconds"}),
         parameters=shape.parameters,
         trained_parameters=shape.trainable,
         peak=chosen.peak,
         disk=planner.costs.disk,
         tokens_an_update=work.batch_size * work.length,
-        updates=math.ceil(tokens / (work.batch_size * work.length)) if tokens else None,
+        updates=math.ceil(tokens / (work.batch_size * length)) if tokens else None,
         measured=_measure(job, folder, work, chosen) if job.measure else None,
     )
 

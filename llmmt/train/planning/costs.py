@@ -19,7 +19,10 @@ ZeroConfig = dict[str, Any]
 
 _EAGER_ACTIVATIONS = 1.5  # without compiling, every intermediate result is kept
 _FOUR_BIT_BYTES = 0.516  # NF4, a byte for each 64 weights, and an fp32 scale for each 256 of those
-_SHARE_OF_PEAK = 0.5
+_SHARE_OF_PEAK, INFERENCE_SHARE_OF_PEAK = 0.5, 0.15
+_SAMPLED_ROWS = 128  # with fewer, decoding waits for the weights to be read
+_OUTPUT_ROOM = 1.5  # times a sample's usual length
+_SAMPLING_LOGIT_BYTES = 20  # a few copies, in fp32
 _SELECTIVE_COST = 0.03  # norms, activation functions and dropout run twice
 _FP8_GAIN, _FP8_GAIN_WITH_KEPT_WEIGHTS = 1.2, 1.35
 _HOST_BYTES_A_SECOND = 10e9
@@ -77,16 +80,20 @@ class CostModel:
             if _zero(config)["stage"] == 2:  # each rank then sends the others its updated weights
                 sent += self.value_bytes * shape.trainable * (1 - 1 / count)
             config = _with_exchange(config, exchange)
+        passing, sampling = self._pass_memory(choice), self._sampling_memory(config)
+        held = self._state_memory(config, choice) | self._alignment_memory()
         return Plan(
             **choice._replace(zero_config=config)._asdict(),
             devices=f"{count} x {self.hardware.name}",
             blocks=shape.blocks,
             offload=offload,
-            memory=self._state_memory(config, choice) | self._pass_memory(choice),
+            memory=held | passing | sampling,
+            reused=min(sum(passing.values()), sum(sampling.values())),
             available=self.hardware.memory,
             host_memory=self._host_memory(config) if config and offload else 0,
             exchanged=sent,
             seconds=choice.passes * seconds
+            + self._sampling_seconds()
             + offload * 16 * shape.trainable / count / _HOST_BYTES_A_SECOND,
         )
 
@@ -127,6 +134,42 @@ class CostModel:
             ),
         }
 
+    def _alignment_memory(self) -> dict[str, float]:
+        if not (sampling := self.work.sampling):
+            return {}
+        reference = self.value_bytes * self.shape.trainable * sampling.keeps_reference
+        return {"reward model": sampling.reward_bytes, "reference model": reference}
+
+    def _sampling_memory(self, config: ZeroConfig | None) -> dict[str, float]:
+        """The decoder takes more if it is free, and works through the samples in turns if not."""
+        if not (sampling := self.work.sampling):
+            return {}
+        shape, value = self.shape, self.value_bytes
+        sources = math.ceil(self.work.batch_size / self.hardware.count)
+        rows = max(sampling.samples, min(sources * sampling.samples, _SAMPLED_ROWS))
+        usual = rows * (sampling.prompt / sampling.samples + _OUTPUT_ROOM * sampling.output)
+        tokens = max(usual, sampling.samples * sampling.longest)
+        logits = rows * _SAMPLING_LOGIT_BYTES * shape.vocabulary
+        is_sharded = config is not None and _zero(config)["stage"] == 3
+        return {
+            "KV cache": tokens * value * shape.cached_values + logits,
+            "gathered weights": value * shape.parameters * is_sharded,
+        }
+
+    def _sampling_seconds(self) -> float:
+        """Of one update, with the reference model's pass. The reward's time is left out."""
+        if not (sampling := self.work.sampling) or not sampling.every_update:
+            return 0
+        tokens = sampling.prompt + sampling.samples * sampling.output
+        flops = 2 * self.shape.parameters * tokens * self.work.batch_size / self.hardware.count
+        slowness = 1 / INFERENCE_SHARE_OF_PEAK + sampling.keeps_reference / _SHARE_OF_PEAK
+        return flops * slowness / (self._teraflops * 1e12)
+
+    @property
+    def _teraflops(self) -> float:
+        card = self.hardware.card
+        return (self.value_bytes == 2 and card.bf16_teraflops) or card.fp32_teraflops
+
     def _loss_memory(self, tokens: int, compiled: bool) -> float:
         shape, value = self.shape, self.value_bytes
         head = shape.vocabulary * shape.width
@@ -147,8 +190,7 @@ class CostModel:
         return (sum(buffers) + 8 * shard) * math.ceil(self.hardware.count / self.hardware.nodes)
 
     def _computing_seconds(self, choice: Choice) -> float:
-        shape, card, length = self.shape, self.hardware.card, self.work.length
-        teraflops = (self.value_bytes == 2 and card.bf16_teraflops) or card.fp32_teraflops
+        shape, teraflops, length = self.shape, self._teraflops, self.work.length
         if self.settings.fp8 and self.hardware.is_gpu:
             teraflops *= _FP8_GAIN_WITH_KEPT_WEIGHTS if choice.keeps_fp8_weights else _FP8_GAIN
         whole = choice.recompute / max(1, shape.blocks)

@@ -15,12 +15,30 @@ _FRAGMENTATION = 1.02
 
 
 @dataclass(frozen=True)
+class Sampling:
+    """What alignment does besides training passes."""
+
+    samples: int
+    """For each source."""
+    prompt: int
+    output: int
+    """The mean tokens of a prompt, and of a sample."""
+    longest: int
+    """The most tokens of a prompt with a sample."""
+    every_update: bool
+    """Otherwise only before training, and for the dev sample."""
+    keeps_reference: bool
+    reward_bytes: float
+
+
+@dataclass(frozen=True)
 class Workload:
     batch_size: int
     length: int
-    """The tokens to allow for one row or pair."""
+    """The tokens to allow for one row, one pair, or one source with its outputs."""
     longest: int = 0
     has_fixed_rows: bool = False
+    sampling: Sampling | None = None
 
 
 class Plan(BaseModel):
@@ -41,6 +59,8 @@ class Plan(BaseModel):
     """None for plain PyTorch."""
     memory: dict[str, float]
     """Bytes on each device, by use."""
+    reused: float = 0
+    """The bytes of those that serve sampling and the training passes in turn."""
     available: float
     host_memory: float
     """Bytes that offloading takes on each node."""
@@ -53,7 +73,7 @@ class Plan(BaseModel):
 
     @property
     def peak(self) -> float:
-        return sum(self.memory.values()) * _FRAGMENTATION
+        return (sum(self.memory.values()) - self.reused) * _FRAGMENTATION
 
     @property
     def zero_stage(self) -> int:

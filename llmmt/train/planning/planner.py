@@ -134,10 +134,11 @@ class Planner:
                 break
         small = min(shape.trainable, shape.parameters // 200)
         adapted = replace(shape, trainable=small, largest_parameter=small // 10)
+        option = "--tune" if hasattr(settings, "tune") else "--method"
         if shape.trainable == shape.parameters and fits(shape=adapted):
-            yield "LoRA (--method lora)"
+            yield f"LoRA ({option} lora)"
         elif not shape.quantized and fits(shape=replace(adapted, quantized=shape.block_weights)):
-            yield "QLoRA (--method qlora)"
+            yield f"QLoRA ({option} qlora)"
         if self._within_host_memory:
             least = min(plan.peak for plan in self._within_host_memory)
             yield f"devices of {math.ceil(least / GIB / USABLE)} GB"

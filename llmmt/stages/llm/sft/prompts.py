@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from llmmt.corpus.languages import Langs
-from llmmt.models.end_tokens import declared_end_tokens
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.files import read_json, replace_file
 from llmmt.runtime.manifest import MANIFEST
 from llmmt.stages.llm.sft.settings import SftJob
-from llmmt.tokens.prompts import PROMPTS_FILE, Prompts, untrained_prompts
+from llmmt.tokens.prompts import PROMPTS_FILE, Prompts
 
 
 def begun_prompts(work: Path) -> Prompts | None:
@@ -23,19 +22,9 @@ def begun_prompts(work: Path) -> Prompts | None:
 def prompts_of_run(job: SftJob, model: ModelFolder, work: Path, begun: Prompts | None) -> Prompts:
     """The `begun` prompts if the run resumes, or else new ones. They are recorded in `work`."""
     resumes = (work / "checkpoints").exists()
-    prompts = begun if begun and resumes else _new_prompts(job, model)
+    prompts = begun if begun and resumes else job.new_prompts(model)
     replace_file(work / PROMPTS_FILE, prompts.model_dump_json().encode())
     return prompts
-
-
-def _new_prompts(job: SftJob, model: ModelFolder) -> Prompts:
-    """A fine-tuned model keeps its format and its directions, and gains the job's."""
-    prompts = Prompts.load(model.path) or untrained_prompts(
-        model.tokenizer, declared_end_tokens(model), job.chat_template
-    )
-    prompts.start_token &= job.start_token
-    wanted = {langs: job.prompts.get(str(langs)) for langs in job.trained_directions}
-    return prompts.extended(model.tokenizer, wanted, job.system_prompt)
 
 
 def _prompts_of_0_1(settings: dict[str, Any]) -> Prompts:

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from statistics import fmean
 from typing import TYPE_CHECKING
 
 from llmmt.corpus.languages import Langs
@@ -25,8 +24,6 @@ from llmmt.train.batches import TOKEN_SLACK, Batches, ExampleBatches
 if TYPE_CHECKING:
     from llmmt.stages.llm.model import TrainableModel
     from llmmt.train.task import DevScores
-
-_SHOWN_SAMPLES = 3
 
 
 @stage(SftJob)
@@ -89,15 +86,16 @@ def _train(
     dev = dict(zip(["dev_loss"], batches[1:], strict=False))
     measure = "dev_loss" if job.select == "loss" else job.select
     scorer = Scorer(job.scoring) if job.scoring else None
+    judge = scorer and partial(
+        _score_dev_sample, trainable_model, prompts, scorer, prepared.dev_sample
+    )
     task = TrainingTask(
         trainable_model.objective,
         batches[0],
         trainable_model.save,
         dev,
         selection=Selection(measure) if dev and job.select != "last" else None,
-        judge=partial(_score_dev_sample, trainable_model, prompts, scorer, prepared.dev_sample)
-        if scorer
-        else None,
+        judge=partial(group.on_main, judge) if judge else None,
         varying_shapes=True,
     )
     draft.manifest.results["trained_parameters"] = shape.trainable
@@ -112,16 +110,12 @@ def _score_dev_sample(
 ) -> "DevScores":
     """Translate the dev sample greedily, and average each metric over the directions."""
     from llmmt.decode.causal.backend import translate_live
-    from llmmt.train.task import DevScores
+    from llmmt.stages.llm.dev_scores import Translated, dev_scores
 
-    scores: dict[str, list[float]] = {}
-    shown = []
+    translated = []
     for langs, pairs in sample.items():
-        sources, references = zip(*pairs, strict=True)
+        sources = [pair.source for pair in pairs]
         with trainable_model.objective.ordinary_model() as model:
             found = translate_live(model, trainable_model.folder.tokenizer, prompts, langs, sources)
-        texts = [translation.text for translation in found]
-        for score in scorer.compare(langs, sources, references, {"dev": texts}).scores:
-            scores.setdefault(score.metric, []).append(score.score)
-        shown += [f"{a}\n  -> {b}" for a, b in zip(sources[:_SHOWN_SAMPLES], texts, strict=False)]
-    return DevScores({metric: fmean(values) for metric, values in scores.items()}, "\n".join(shown))
+        translated += [Translated(langs, *x, y.text) for x, y in zip(pairs, found, strict=True)]
+    return dev_scores(scorer, translated)

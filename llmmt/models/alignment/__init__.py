@@ -1,0 +1,1 @@
+"""Per-token log-probabilities, and the losses of GRPO, CPO and DPO."""

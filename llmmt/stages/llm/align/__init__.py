@@ -1,0 +1,1 @@
+"""`llmmt align`: GRPO, CPO and DPO on a reward for translation quality."""

@@ -1,0 +1,1 @@
+"""The batches of GRPO, CPO and DPO."""
