@@ -3,11 +3,14 @@
     python benchmarks/score.py --data DATA lexical
     python benchmarks/score.py --data DATA memory
     python benchmarks/score.py comet --shape xlm-r-large --segments 2037 --batch-sizes 64 256
+    python benchmarks/score.py --data DATA qe --batch-sizes 4 16
+    python benchmarks/score.py --data DATA reward
     python benchmarks/score.py --data DATA drift --segments 200
 
 Without --comet-model, COMET is a stand-in: the real weights of --encoder, or random ones in
 --shape, under a random head with every layer in the mix, scaled so that segment scores have a
 deviation of 10 points. Where unbabel-comet is not installed, the peer is its encoder alone.
+`qe` gives the stand-in CometKiwi's layout. `reward` times the chrF reward beside sacrebleu.
 `drift` compares fp16 with fp32. On the CPU it rounds as a GPU does: fp16 values, fp32 sums.
 """
 
@@ -24,16 +27,19 @@ from typing import Any
 
 import numpy as np
 import torch
+import yaml
 from shapes import ENCODER_SHAPES, save_padding_encoder
 from texts import add_data_option, made_up, pretraining_pairs, sides
 from timing import note, show, timed
 from torch.overrides import TorchFunctionMode
 
+from llmmt.corpus.languages import Langs
 from llmmt.corpus.lines import read_lines
 from llmmt.metrics.comet.cache import Segment
 from llmmt.metrics.comet.folder import CometFolder
-from llmmt.metrics.comet.metric import Comet
+from llmmt.metrics.comet.metric import Comet, CometKind
 from llmmt.metrics.comet.unbabel import comet_python
+from llmmt.metrics.rewards import Group, RewardSettings
 from llmmt.models.encoders.folder import EncoderFolder
 from llmmt.stages.doctor.random_models import save_comet
 
@@ -148,6 +154,33 @@ def memory(data: Path, work: Path, count: int = 200_000) -> None:
     print(f"{count:,} lines took {seconds:.1f} s and {peak:,.0f} MiB.")
 
 
+def reward(data: Path | None) -> None:
+    """Updates of 64 sources, each with its five systems' outputs as the group."""
+    from sacrebleu import CHRF
+
+    rows = zip(*wmt22_texts(data, "en-ja").values(), strict=True)
+    groups = [Group(Langs("en", "ja"), row[0], row[1], row[2:]) for row in rows]
+    ours, theirs = RewardSettings(reward="chrf").load_reward(), CHRF().sentence_score
+    start = time.perf_counter()
+    for first in range(0, len(groups), 64):
+        ours(groups[first : first + 64])
+    middle = time.perf_counter()
+    count = len([theirs(x, [group.reference]) for group in groups for x in group.outputs])
+    rates = round(count / (middle - start)), round(count / (time.perf_counter() - middle))
+    show([rates], ["chrF reward with its checks, outputs a second", "sacrebleu's chrF alone"])
+
+
+def make_unified(folder: CometFolder) -> None:
+    """Turn a regression model into one with the settings of wmt22-cometkiwi-da."""
+    saved, width = torch.load(folder.checkpoint), folder.encoder_config["hidden_size"]
+    saved["state_dict"] |= torch.nn.Linear(width, 3072).state_dict(prefix="estimator.ff.0.")
+    settings = saved["hyper_parameters"]
+    settings |= {"class_identifier": "unified_metric", "input_segments": ["mt", "src"]}
+    torch.save(saved, folder.checkpoint)
+    patched = settings | {"layer_transformation": "sparsemax_patch"}
+    (folder.path / "hparams.yaml").write_text(yaml.safe_dump(patched))
+
+
 def save_stand_in(options: argparse.Namespace, work: Path) -> str:
     if options.shape:
         texts = sides(pretraining_pairs(options.data, 30_000))
@@ -155,6 +188,8 @@ def save_stand_in(options: argparse.Namespace, work: Path) -> str:
     else:
         encoder = EncoderFolder(options.encoder).weights[0].parent
     model = str(save_comet(work / "stand-in", encoder))
+    if options.part == "qe":
+        make_unified(CometFolder(model))
     sample = segments_of(wmt22_files(options.data, "en-ja", 30, work)[:3])
     deviation = np.std([score for score, _ in Comet(model, precision="fp32").model.score(sample)])
     saved = torch.load(CometFolder(model).checkpoint)
@@ -164,8 +199,10 @@ def save_stand_in(options: argparse.Namespace, work: Path) -> str:
     return model
 
 
-def comet(model: str, files: list[Path], batch_sizes: list[int], work: Path) -> None:
-    command = llmmt_score("en-ja", files, "--metrics", "comet", "--comet-model", model)
+def comet(
+    kind: CometKind, model: str, files: list[Path], batch_sizes: list[int], work: Path
+) -> None:
+    command = llmmt_score("en-ja", files, "--metrics", kind, f"--{kind}-model", model)
     whole, _ = timed(command, work)
     loaded, start = Comet(model).model, time.perf_counter()
     ours = np.array([score for score, _ in loaded.score(segments_of(files))])
@@ -185,7 +222,7 @@ def comet(model: str, files: list[Path], batch_sizes: list[int], work: Path) -> 
         ratios = their_whole / whole, their_scoring / scoring
         gap = theirs and np.abs(ours - theirs).max()
         rows.append([f"{name}, batch {size}", their_whole, their_scoring, *ratios, gap])
-    titles = [f"COMET, {len(ours):,} segments in all", "Command, s", "Scoring, s"]
+    titles = [f"{kind.upper()}, {len(ours):,} segments in all", "Command, s", "Scoring, s"]
     show(rows, [*titles, "Command ratio", "Scoring ratio", "Largest gap"], ".3g")
 
 
@@ -216,7 +253,7 @@ def main() -> None:
     parser.add_argument(
         "part",
         nargs="?",
-        choices=["lexical", "comet", "drift", "memory"],
+        choices=["lexical", "comet", "qe", "reward", "drift", "memory"],
         help="default: the first two",
     )
     add_data_option(parser)
@@ -234,14 +271,17 @@ def main() -> None:
             lexical(options.data, work)
         if options.part == "memory":
             memory(options.data, work)
-        if options.part in ("lexical", "memory"):
+        if options.part == "reward":
+            reward(options.data)
+        if options.part in ("lexical", "memory", "reward"):
             return
         files = wmt22_files(options.data, "en-ja", options.segments, work)
         model = options.comet_model or save_stand_in(options, work)
         if options.part == "drift":
             drift(model, files)
         else:
-            comet(model, files, options.batch_sizes, work)
+            kind: CometKind = "qe" if options.part == "qe" else "comet"
+            comet(kind, model, files, options.batch_sizes, work)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,8 @@ from llmmt.runtime.manifest import MANIFEST, Manifest
 
 Means = Literal["reward", "selection", "mbr", "rerank"]
 _KEY = "optimised_on"
+_NEURAL = ("comet", "qe")
+_SECOND_METRICS = ("chrf", "bleu", "ter")
 
 
 class Optimised(BaseModel):
@@ -51,6 +53,12 @@ def of_model(folder: Path) -> list[Optimised]:
     return recorded(manifest) if manifest else []
 
 
+def of_translations(file: Path) -> list[Optimised]:
+    """What the translations in `file` were optimised on, if llmmt wrote them."""
+    manifest = Manifest.describing(file)
+    return recorded(manifest) if manifest else []
+
+
 def inherit(manifest: Manifest, model: Path) -> None:
     """Add to `manifest` the record of the model that its output was made from."""
     if found := distinct([*of_model(model), *recorded(manifest)]):
@@ -63,6 +71,25 @@ def distinct(records: Iterable[Optimised]) -> list[Optimised]:
 
 def flattering(records: Sequence[Optimised], metric: str) -> list[Optimised]:
     return [record for record in records if record.flatters(metric)]
+
+
+def second_metric(metric: str, scored: Iterable[str], records: Sequence[Optimised]) -> str | None:
+    """What to show beside `metric`: one that no record flatters, and of the other kind if any is.
+
+    The kinds are neural and lexical. A gain on one metric carries over to its own kind.
+    """
+    fair = [other for other in scored if not flattering(records, other)]
+    return min(fair, key=lambda other: (other in _NEURAL) == (metric in _NEURAL), default=None)
+
+
+def with_second_metric(metrics: Sequence[str], records: Sequence[Optimised]) -> tuple[str, ...]:
+    """`metrics`, and a lexical one more if a flattered metric would have no fair one beside it."""
+    for metric in (metric for metric in metrics if flattering(records, metric)):
+        second = second_metric(metric, metrics, records)
+        is_alone = second is None or (second in _NEURAL and metric in _NEURAL)
+        if is_alone and (added := second_metric(metric, _SECOND_METRICS, records)):
+            return *metrics, added
+    return tuple(metrics)
 
 
 def _from_settings(stage: str, settings: dict[str, Any]) -> list[Optimised]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Literal, cast
+from typing import Annotated, Literal, Self, cast
 
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
@@ -11,32 +11,36 @@ from llmmt.corpus.languages import Langs
 from llmmt.metrics import significance
 from llmmt.metrics.base import Lines, Measured, Metric
 from llmmt.metrics.checks import check_outputs
-from llmmt.metrics.comet.folder import DEFAULT_COMET, CometFolder
-from llmmt.metrics.comet.metric import Comet, CometScorer
+from llmmt.metrics.comet.folder import DEFAULT_COMET, DEFAULT_QE, CometFolder
+from llmmt.metrics.comet.metric import Comet, CometKind, CometScorer
 from llmmt.metrics.lexical import Bleu, BleuTokenizer, Chrf, Ter, bleu_tokenizer, require_spaces
 from llmmt.metrics.ngrams import Floats
+from llmmt.metrics.optimised import Optimised, with_second_metric
 from llmmt.metrics.scores import TRUNCATED, FaultyLines, Score
 from llmmt.models.encoders.folder import EncoderPrecision
 from llmmt.runtime.errors import LlmmtError, suggestion
 from llmmt.runtime.settings import Settings, split_commas
 
-MetricName = Literal["comet", "bleu", "chrf", "chrf++", "ter"]
+MetricName = Literal["comet", "qe", "bleu", "chrf", "chrf++", "ter"]
 MetricNames = Annotated[tuple[MetricName, ...], Field(min_length=1), BeforeValidator(split_commas)]
 
 
 class ScoreSettings(Settings, title="Scoring"):
     metrics: MetricNames = ("comet", "bleu", "chrf")
-    """Any of comet, bleu, chrf, chrf++ and ter, with commas between."""
+    """Any of comet, qe, bleu, chrf, chrf++ and ter, with commas between. qe, quality estimation,
+    needs no reference."""
     comet_model: str = DEFAULT_COMET
     """A COMET model: its hub name with any @REVISION, or the folder that holds its hparams.yaml."""
+    qe_model: str = DEFAULT_QE
+    """The model of qe: a COMET model that needs no reference, such as CometKiwi."""
     comet_scorer: CometScorer = "auto"
-    """What runs it. auto is llmmt for regression models, and unbabel-comet for the others."""
+    """What runs those two. auto is llmmt where it can, and otherwise unbabel-comet."""
     comet_precision: EncoderPrecision = "auto"
-    """The precision of COMET's encoder. auto is fp16 on a GPU, and fp32 on the CPU."""
+    """The precision of their encoders. auto is fp16 on a GPU, and fp32 on the CPU."""
     tokenizer: BleuTokenizer | None = None
     """BLEU's tokenizer. By default the target language chooses it."""
     test: significance.PairedTest = "bootstrap"
-    """The paired test. t-test is comet-compare's, and applies only to COMET."""
+    """The paired test. t-test is comet-compare's, and applies only to comet and qe."""
     resamples: Annotated[int, Field(ge=100, le=1_000_000)] = 1000
     """How many bootstrap resamples to draw."""
     alpha: Annotated[float, Field(gt=0, lt=1)] = 0.05
@@ -47,13 +51,30 @@ class ScoreSettings(Settings, title="Scoring"):
     def check(self) -> None:
         if "comet" in self.metrics:
             self.comet()
+        if "qe" in self.metrics:
+            self.qe()
+
+    @property
+    def needs_references(self) -> bool:
+        return set(self.metrics) != {"qe"}
 
     def comet(self) -> Comet:
+        return self._neural(self.comet_model, "comet")
+
+    def qe(self) -> Comet:
+        return self._neural(self.qe_model, "qe")
+
+    def with_second_metric(self, records: Sequence[Optimised]) -> Self:
+        """These settings, with a further metric if the systems were optimised on those chosen."""
+        return self.model_copy(update={"metrics": with_second_metric(self.metrics, records)})
+
+    def _neural(self, model: str, kind: CometKind) -> Comet:
         try:
-            CometFolder(self.comet_model).path  # noqa: B018
+            CometFolder(model).path  # noqa: B018
         except LlmmtError as error:
-            raise LlmmtError(f"{error} BLEU and chrF need no model: --metrics bleu,chrf.") from None
-        return Comet(self.comet_model, self.comet_scorer, self.comet_precision)
+            remedy = "Given a reference, BLEU and chrF need no model: --metrics bleu,chrf."
+            raise LlmmtError(f"{error} {remedy}") from None
+        return Comet(model, self.comet_scorer, self.comet_precision, kind)
 
 
 @dataclass(frozen=True)
@@ -79,22 +100,25 @@ class Scorer:
         self,
         langs: Langs,
         sources: Lines | None,
-        references: Lines | Sequence[Lines],
+        references: Lines | Sequence[Lines] | None,
         systems: Mapping[str, Lines],
         baseline: str | None = None,
     ) -> Comparison:
         """Score each system's outputs, and test each against the system named `baseline`.
 
-        `references` is one list of lines or, as in sacrebleu, several such lists.
+        `references` is one list of lines or, as in sacrebleu, several such lists. With None,
+        the only metric is qe.
         """
-        is_one = all(isinstance(line, str) for line in references)
-        streams = cast(Sequence[Lines], [references] if is_one else references)
+        is_one = references is not None and all(isinstance(line, str) for line in references)
+        streams = cast(Sequence[Lines], [references] if is_one else references or [])
+        if not streams and self.settings.needs_references:
+            raise LlmmtError("Only qe needs no reference: give --reference, or use --metrics qe.")
+        if sources is None and {"comet", "qe"} & set(self.settings.metrics):
+            raise LlmmtError("COMET reads the source. Give --source, or use --metrics bleu,chrf.")
         _require_aligned(sources, streams, systems)
         if baseline is not None and baseline not in systems:
             raise LlmmtError(f"{baseline!r} is not a system. {suggestion(baseline, systems)}")
         names = self.settings.metrics
-        if sources is None and "comet" in names:
-            raise LlmmtError("COMET reads the source. Give --source, or use --metrics bleu,chrf.")
         if "ter" in names or ("bleu" in names and not self.settings.tokenizer):
             require_spaces(langs.target, streams[0])
         metrics: dict[str, Metric] = {x: self._metric(x, langs, len(streams)) for x in names}
@@ -133,16 +157,21 @@ class Scorer:
         faults = {system: found.faults for system, found in checked.items()}
         for (system, _), result in measured.items():
             if result.truncated_lines:
-                faults[system][TRUNCATED] = result.truncated_lines
+                earlier = faults[system].get(TRUNCATED, [])
+                faults[system][TRUNCATED] = sorted({*earlier, *result.truncated_lines})
         return Comparison(list(scores.values()), segments, faults)
 
     @cached_property
     def _comet(self) -> Comet:
         return self.settings.comet()
 
+    @cached_property
+    def _qe(self) -> Comet:
+        return self.settings.qe()
+
     def _metric(self, name: MetricName, langs: Langs, reference_count: int) -> Metric:
-        if name == "comet":
-            return self._comet
+        if name in ("comet", "qe"):
+            return self._comet if name == "comet" else self._qe
         if name == "ter":
             return Ter(langs.target, reference_count)
         if name != "bleu":
@@ -158,7 +187,8 @@ class Scorer:
 
     def _signature(self, metric: Metric, reference_count: int, tested: bool) -> str:
         parts = [metric.signature]
-        if reference_count > 1 and isinstance(metric, Comet):  # sacrebleu's signatures have it
+        # sacrebleu's signatures have it.
+        if reference_count > 1 and isinstance(metric, Comet) and metric.kind == "comet":
             parts.append(f"nrefs:{reference_count}")
         if tested:
             parts.append(f"test:{self._test_for(metric)}")
@@ -207,10 +237,13 @@ def _require_aligned(
         raise LlmmtError("There is no system to score. Name at least one.")
     if not all(any(map(str.strip, lines)) for lines in references):
         raise LlmmtError("The reference holds no text. Check the test set.")
+    whole, model = ("reference", references[0]) if references else ("source", sources or [])
+    if not any(map(str.strip, model)):
+        raise LlmmtError("The source holds no text. Check the test set.")
     named = [(f"Reference {number}", lines) for number, lines in enumerate(references, 1)]
     for name, lines in [("The source", sources), *named, *systems.items()]:
-        if lines is not None and len(lines) != len(references[0]):
+        if lines is not None and len(lines) != len(model):
             raise LlmmtError(
-                f"{name} has {len(lines):,} lines but the reference has {len(references[0]):,}. "
+                f"{name} has {len(lines):,} lines but the {whole} has {len(model):,}. "
                 "Each needs one line for each sentence of the test set."
             )

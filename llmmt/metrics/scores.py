@@ -4,11 +4,22 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel, computed_field
 
+from llmmt.metrics.optimised import Optimised
+
 Verdict = Literal["better", "worse", "tie"]
-Fault = Literal["empty", "copied", "wrong_language", "looping", "cut_off"]
+Fault = Literal[
+    "empty",
+    "copied",
+    "wrong_language",
+    "looping",
+    "cut_off",
+    "changed_numbers",
+    "lost_placeholders",
+]
 FAULTS: tuple[Fault, ...] = get_args(Fault)
 DEGENERATE: tuple[Fault, ...] = ("empty", "copied", "wrong_language", "looping")
 """The faults that make an output no translation at all."""
+NEED_SOURCE: tuple[Fault, ...] = ("copied", "changed_numbers", "lost_placeholders")
 EXTRA_LINES = "extra_lines"
 """A further fault, which only the decoder can see."""
 TRUNCATED = "truncated"
@@ -20,6 +31,8 @@ _FAULT_WORDING = {
     "wrong_language": "are in the wrong language",
     "looping": "repeat themselves",
     "cut_off": "stop early",
+    "changed_numbers": "change a number",
+    "lost_placeholders": "lose a placeholder or a tag",
     EXTRA_LINES: "went on after a line break",
 }
 _WARNING_SHARE = 0.02
@@ -44,10 +57,13 @@ class OutputChecks(BaseModel):
     wrong_language: int
     looping: int
     cut_off: int
+    changed_numbers: int | None = None
+    lost_placeholders: int | None = None
+    """These two are None without the source, and in the reports of earlier releases."""
     extra_lines: int | None = None
     """Outputs that went on after a line break. Known only for those that `evaluate` made."""
-    length_ratio: float
-    """The output's length over the references' mean length, in characters without white space."""
+    length_ratio: float | None
+    """The output's characters over the references' mean, without white space. None without any."""
     unrelated: bool = False
     """Whether the outputs resemble their own references hardly more than those of other lines."""
 
@@ -63,7 +79,8 @@ class OutputChecks(BaseModel):
         for fault, wording in _FAULT_WORDING.items():
             if (count := getattr(self, fault) or 0) > _WARNING_SHARE * self.lines:
                 found[fault] = f"{count:,} of {self.lines:,} lines {wording}"
-        if not _USUAL_RATIOS[0] <= (ratio := self.length_ratio) <= _USUAL_RATIOS[1]:
+        ratio = self.length_ratio
+        if ratio is not None and not _USUAL_RATIOS[0] <= ratio <= _USUAL_RATIOS[1]:
             found["length_ratio"] = f"the output is {ratio:.2f} times as long as the reference"
         return found
 
@@ -93,3 +110,5 @@ class Score(BaseModel):
     """Segments too long for COMET's encoder."""
     signature: str
     checks: OutputChecks
+    optimised_on: list[Optimised] = []
+    """How the system was optimised on this very metric, which then flatters it."""

@@ -18,6 +18,7 @@ _LATEX = str.maketrans(
         "[": "{[}",  # after a row's \\, a bare [ or * would be its argument
         "*": "{*}",
         "±": r"$\pm$",
+        "†": r"$^\dagger$",
         "▲": r"$\blacktriangle$",
         "△": r"$\vartriangle$",
         "▼": r"$\blacktriangledown$",
@@ -31,7 +32,7 @@ def markdown(evaluation: Evaluation) -> str:
     for table in evaluation.tables():
         summaries = [f"{name}: {summary}" for name, summary in table.summaries.items()]
         parts += [f"## {wording.title(table)}", _pipe_table(_grid(table, _plain, "**{}**"))]
-        parts.append(_bullets(summaries))
+        parts += [_plain(" ".join(wording.optimised_notes(table))), _bullets(summaries)]
         if rows := wording.curve_rows(evaluation, table):
             parts += [f"### {wording.title(table)} {wording.CURVE_TITLE}"]
             parts.append(_pipe_table(_escaped(rows)))
@@ -48,8 +49,8 @@ def latex(evaluation: Evaluation) -> str:
     comments = [r"Needs \usepackage{adjustbox,amssymb,booktabs}."]
     comments += [f"{k}: {x}" for k, lines in wording.remarks(evaluation).items() for x in lines]
     parts = ["\n".join(f"% {line}" for comment in comments for line in comment.splitlines())]
-    legend = wording.legend(evaluation)
     for table in evaluation.tables():
+        legend = [*wording.legend(evaluation), *wording.optimised_notes(table)]
         parts.append(_latex_scores(table, legend))
         if rows := wording.curve_rows(evaluation, table):
             caption = [f"{wording.title(table)} {wording.CURVE_TITLE}.", *legend]
@@ -96,16 +97,18 @@ def _latex_table(rows: Sequence[Sequence[str]], caption: Sequence[str]) -> str:
 def _grid(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
     """Systems by sets, with each set's best score in the format `bold`."""
 
-    def cell(result: Result | None) -> str:
+    def cell(own: Table, result: Result | None) -> str:
         if result is None:
             return wording.ABSENT
         number = escape(wording.number(result))
-        shown = bold.format(number) if table.is_best(result) else number
+        shown = bold.format(number) if own.is_best(result) else number
         return f"{shown} {escape(wording.mark(result))}".strip()
 
-    names = [column.test_set for column in table.columns]
-    rows = [[escape(x), *(cell(table.results.get((x, n))) for n in names)] for x in table.systems]
-    return [["system", *map(escape, names)], *rows]
+    rows = [["system", *map(escape, wording.score_titles(table))]]
+    for system in table.systems:
+        cells = (cell(own, own.results.get((system, name))) for own, name in table.score_columns)
+        rows.append([escape(wording.label(table, system)), *cells])
+    return rows
 
 
 def _tex(text: str) -> str:

@@ -1,12 +1,14 @@
 """The outcome of an evaluation. Every form of the report is drawn from these records."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import BaseModel, computed_field
 
+from llmmt.metrics.optimised import Optimised, distinct, second_metric
 from llmmt.metrics.scores import FaultyLines, Score, Verdict, merit
 from llmmt.report.history import History
 
@@ -34,6 +36,8 @@ class Result(BaseModel):
     signature: str
     runs: list[Score]
     """Each run's score, once for each run of the baseline that it was tested against."""
+    optimised_on: list[Optimised] = []
+    """How any of its runs was optimised on this very metric, which then flatters it."""
 
     @property
     def distinct_runs(self) -> list[Score]:
@@ -119,6 +123,7 @@ class Sentences:
     """Each line's number in the whole set, counted from 1."""
     sources: list[str]
     references: list[str]
+    """Blank if the set has only sources."""
     more_references: list[list[str]]
     """The second and later references, if the set has several."""
     outputs: dict[str, list[str]] = field(default_factory=dict)
@@ -164,6 +169,22 @@ class Table:
     results: dict[tuple[str, str], Result]
     """By system and test set."""
     summaries: dict[str, Summary]
+    second: "Table | None" = None
+    """Another metric's table, which is shown beside this one if this one flatters a system."""
+
+    @cached_property
+    def optimised(self) -> dict[str, list[Optimised]]:
+        """The systems that were optimised on this metric, and how."""
+        found: dict[str, list[Optimised]] = {system: [] for system in self.systems}
+        for result in self.results.values():
+            found[result.system] += result.optimised_on
+        return {system: distinct(records) for system, records in found.items() if records}
+
+    @property
+    def score_columns(self) -> list[tuple["Table", str]]:
+        """Each set's name with this table, and then with any second."""
+        tables = [self, self.second] if self.second else [self]
+        return [(table, column.test_set) for column in self.columns for table in tables]
 
     def on(self, test_set: str) -> list[Result]:
         return [result for result in self.results.values() if result.test_set == test_set]
@@ -215,24 +236,32 @@ class Evaluation(BaseModel):
 
     def tables(self) -> Iterator[Table]:
         for langs in self.directions:
-            columns = [column for column in self.columns if column.langs == langs]
-            for metric in self.metrics:
-                results = [x for x in self.results if (x.langs, x.metric) == (langs, metric)]
-                summaries = {
-                    system: _summarise(system, langs, metric, results, len(columns))
-                    for system in self.systems
-                    if self.baseline not in (None, system)
-                }
-                by_cell = {(result.system, result.test_set): result for result in results}
-                if results:
-                    yield Table(langs, metric, columns, self.systems, by_cell, summaries)
+            every = (self._table(langs, metric) for metric in self.metrics)
+            tables = {table.metric: table for table in every if table.results}
+            for metric, table in tables.items():
+                flattered = [x for x in self.results if x.system in table.optimised]
+                records = [record for x in flattered for record in x.optimised_on]
+                second = second_metric(metric, tables, records) if flattered else None
+                yield replace(table, second=tables[second]) if second else table
+
+    def _table(self, langs: str, metric: str) -> Table:
+        columns = [column for column in self.columns if column.langs == langs]
+        results = [x for x in self.results if (x.langs, x.metric) == (langs, metric)]
+        summaries = {
+            system: _summarise(system, langs, metric, results, len(columns))
+            for system in self.systems
+            if self.baseline not in (None, system)
+        }
+        by_cell = {(result.system, result.test_set): result for result in results}
+        return Table(langs, metric, columns, self.systems, by_cell, summaries)
 
     def sample_text(self, count: int = 3) -> str:
         """The first few sentences of each direction, as every system translated them."""
         blocks = []
         for langs in self.directions:
             for sample in [x for x in self.samples if x.langs == langs][:count]:
-                rows = [("source", sample.source), ("reference", sample.reference)]
+                rows = [("source", sample.source)]
+                rows += [("reference", sample.reference)] if sample.reference else []
                 rows += sample.outputs.items()
                 width = max(len(name) for name, _ in rows)
                 blocks.append("\n".join(f"{name:<{width}}  {text}" for name, text in rows))

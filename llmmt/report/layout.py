@@ -1,9 +1,10 @@
 """Text for a terminal: columns, in which a Japanese character is two cells wide, and units."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from unicodedata import east_asian_width
 
 GAP = "  "
+WIDTH = 100
 
 
 def width(text: str) -> int:
@@ -23,6 +24,25 @@ def aligned(rows: Sequence[Sequence[str]], to_the_right: bool = True) -> str:
         return spaces + text if column and to_the_right else text + spaces
 
     return "\n".join(GAP.join(cell(*x) for x in enumerate(row)).rstrip() for row in rows)
+
+
+def with_stacked_titles(rows: Sequence[Sequence[str]]) -> list[Sequence[str]]:
+    """The header on two lines, each title's last word on the second, for narrower columns."""
+    upper, _, lower = zip(*(title.rpartition(" ") for title in rows[0]), strict=True)
+    return [upper, lower, *rows[1:]]
+
+
+def in_blocks(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Columns that do not fit go to a further block, which repeats the first column."""
+    first, *others = zip(*rows, strict=True)
+    block = [first]
+    for column in others:
+        needed = sum(max(map(width, x)) + len(GAP) for x in [*block, column]) - len(GAP)
+        if needed > WIDTH and len(block) > 1:
+            yield aligned(list(zip(*block, strict=True)))
+            block = [first]
+        block.append(column)
+    yield aligned(list(zip(*block, strict=True)))
 
 
 def size_in_bytes(size: float) -> str:

@@ -15,8 +15,10 @@ def results_csv(evaluation: Evaluation) -> str:
     """A row for each result, then one for each thing that is missing."""
     header = ["system", "test_set", "langs", "metric", "score", "low", "high", "runs", "spread"]
     header += ["baseline", *_TESTS, "signature", "missing", "curve", "pretraining_tokens"]
+    header += ["optimised_by", "second_metric", "second_score"]
     rows: list[Sequence[object]] = [header]
     points = evaluation.curve_points
+    seconds = {(table.langs, table.metric): table.second for table in evaluation.tables()}
     for x in evaluation.results:
         scores = [x.score, *x.interval, len(x.distinct_runs), x.spread]
         tests = [evaluation.baseline if x.verdict else None, *(getattr(x, key) for key in _TESTS)]
@@ -24,9 +26,15 @@ def results_csv(evaluation: Evaluation) -> str:
         on_curves = [point for point in points if point.system == x.system]
         curves = "; ".join(point.curve for point in on_curves)
         tokens = "; ".join(dict.fromkeys(str(point.tokens) for point in on_curves))
-        rows.append([*row, curves, tokens])
+        means = "; ".join(dict.fromkeys(record.by for record in x.optimised_on))
+        second = seconds[x.langs, x.metric]
+        beside = second.results.get((x.system, x.test_set)) if second else None
+        rows.append(
+            [*row, curves, tokens, means, beside and beside.metric, beside and beside.score]
+        )
     blank = [None] * (header.index("missing") - 3)
-    rows += [[x.system, x.test_set, x.langs, *blank, x.reason, "", ""] for x in evaluation.missing]
+    rest = [None] * (len(header) - header.index("missing") - 1)
+    rows += [[x.system, x.test_set, x.langs, *blank, x.reason, *rest] for x in evaluation.missing]
     return _csv(rows)
 
 

@@ -1,13 +1,13 @@
 """An evaluation as text for a terminal, in tables no wider than a window."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from textwrap import fill
 
 from llmmt.report import wording
 from llmmt.report.evaluation import Evaluation, Result, Table
-from llmmt.report.layout import GAP, aligned, padding, width
+from llmmt.report.layout import WIDTH, in_blocks, padding, width, with_stacked_titles
+from llmmt.report.scores import METRIC_TITLES
 
-WIDTH = 100
 _MOST_WARNINGS = 12
 
 
@@ -22,7 +22,7 @@ def terminal_report(evaluation: Evaluation) -> str:
     parts = [part for table in evaluation.tables() for part in _table(table)]
     parts += [part for table in evaluation.tables() for part in _curves(evaluation, table)]
     parts.append("\n".join(wording.legend(evaluation)))
-    parts += _blocks(wording.check_rows(evaluation))
+    parts += in_blocks(with_stacked_titles(wording.check_rows(evaluation)))
     for heading, lines in wording.remarks(evaluation).items():
         if heading == "Warnings" and (more := len(lines) - _MOST_WARNINGS) > 0:
             lines = [*lines[:_MOST_WARNINGS], f"and {more} more, in the report"]
@@ -33,17 +33,18 @@ def terminal_report(evaluation: Evaluation) -> str:
 
 def _table(table: Table) -> Iterator[str]:
     if len(table.columns) == 1:
-        yield from _blocks(_one_set(table))
+        yield from in_blocks(_one_set(table))
         yield _grouped_summaries(table)
     else:
-        yield from _blocks(_many_sets(table))
+        yield from in_blocks(_many_sets(table))
         widest = max(map(width, table.summaries), default=0)
         yield "\n".join(f"  {x}{padding(x, widest)}  {y}" for x, y in table.summaries.items())
+    yield "\n".join(fill(note, WIDTH) for note in wording.optimised_notes(table))
 
 
 def _curves(evaluation: Evaluation, table: Table) -> Iterator[str]:
     if rows := wording.curve_rows(evaluation, table, _cell):
-        yield f"{wording.title(table)} {wording.CURVE_TITLE}:\n" + "\n\n".join(_blocks(rows))
+        yield f"{wording.title(table)} {wording.CURVE_TITLE}:\n" + "\n\n".join(in_blocks(rows))
 
 
 def _grouped_summaries(table: Table) -> str:
@@ -66,20 +67,22 @@ def _one_set(table: Table) -> list[list[str]]:
     """A row for each system, with room for every figure."""
     (column,) = table.columns
     titles = wording.FIGURE_TITLES if table.summaries else wording.FIGURE_TITLES[:1]
-    rows = [[wording.title(table), f"{column.test_set}  ", *titles]]
+    second = [f"{METRIC_TITLES[table.second.metric]}  "] if table.second else []
+    rows = [[wording.title(table), f"{column.test_set}  ", *titles, *second]]
     for system in table.systems:
         result = table.results.get((system, column.test_set))
         figures = wording.figures(result) if result else [""] * len(titles)
-        rows.append([system, _cell(result), *figures[: len(titles)]])
+        own, *beside = map(_cell, wording.score_row(table, system))
+        rows.append([wording.label(table, system), own, *figures[: len(titles)], *beside])
     return rows
 
 
 def _many_sets(table: Table) -> list[list[str]]:
     """A grid of sets and systems. Whichever are more numerous become the rows."""
-    rows = [[wording.title(table), *table.systems]]
-    for name in (column.test_set for column in table.columns):
-        rows.append([name, *(_cell(table.results.get((x, name))) for x in table.systems)])
-    if len(table.systems) > len(table.columns):
+    rows = [[wording.title(table), *wording.score_titles(table)]]
+    for system in table.systems:
+        rows.append([wording.label(table, system), *map(_cell, wording.score_row(table, system))])
+    if len(table.systems) <= len(table.score_columns):
         rows = list(map(list, zip(*rows, strict=True)))
     rows[0][1:] = [f"{name}  " for name in rows[0][1:]]  # over the digits, not over the marks
     return rows
@@ -89,16 +92,3 @@ def _cell(result: Result | None) -> str:
     if result is None:
         return f"{wording.ABSENT}  "
     return f"{wording.number(result)} {wording.mark(result) or ' '}"
-
-
-def _blocks(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Columns that do not fit go to a further block, which repeats the first column."""
-    first, *others = zip(*rows, strict=True)
-    block = [first]
-    for column in others:
-        needed = sum(max(map(width, x)) + len(GAP) for x in [*block, column]) - len(GAP)
-        if needed > WIDTH and len(block) > 1:
-            yield aligned(list(zip(*block, strict=True)))
-            block = [first]
-        block.append(column)
-    yield aligned(list(zip(*block, strict=True)))

@@ -1,22 +1,20 @@
 """The titles, rows and warnings that all forms of the report share."""
 
 from collections.abc import Callable, Iterator
+from statistics import fmean
 from typing import NamedTuple
 
 from llmmt.metrics.scores import (
-    EXTRA_LINES,
-    FAULTS,
     LOWER_IS_BETTER,
     TRUNCATED,
     OutputChecks,
     Score,
 )
 from llmmt.report.evaluation import Evaluation, Result, Table
-from llmmt.report.scores import METRIC_TITLES
+from llmmt.report.scores import FAULT_TITLES, METRIC_TITLES, OPTIMISED, optimised_note
 
 ABSENT = "-"
 FIGURE_TITLES = ["95% interval", "difference", "p", "Holm p"]
-FAULT_TITLES = {fault: fault.replace("_", " ") for fault in (*FAULTS, EXTRA_LINES)}
 LINE_LABELS = FAULT_TITLES | {TRUNCATED: "too long for COMET"}
 CHECK_TITLES = ["system", "direction", "lines", *FAULT_TITLES.values(), "length ratio"]
 CURVE_TITLE = "by pretraining tokens"
@@ -38,6 +36,31 @@ def axis_title(table: Table, test_set: str) -> str:
 
 def metric_title(metric: str) -> str:
     return METRIC_TITLES[metric] + (" (lower is better)" if metric in LOWER_IS_BETTER else "")
+
+
+def label(table: Table, system: str) -> str:
+    """A system's name, marked if it was optimised on the table's metric."""
+    return f"{system} {OPTIMISED}" if system in table.optimised else system
+
+
+def optimised_notes(table: Table) -> list[str]:
+    """What those marks mean, and what stands beside the scores."""
+    notes = [optimised_note(x, table.metric, records) for x, records in table.optimised.items()]
+    if table.second:
+        return [*notes, f"{metric_title(table.second.metric)} is shown beside it as a check."]
+    return [*notes, "No other metric was scored that could check it."] if notes else []
+
+
+def score_titles(table: Table) -> list[str]:
+    """The heading of each of the table's `score_columns`."""
+    return [
+        test_set if own is table else f"{test_set} {METRIC_TITLES[own.metric]}"
+        for own, test_set in table.score_columns
+    ]
+
+
+def score_row(table: Table, system: str) -> list[Result | None]:
+    return [own.results.get((system, test_set)) for own, test_set in table.score_columns]
 
 
 def mark(result: Result) -> str:
@@ -70,11 +93,14 @@ def tooltip(result: Result) -> str:
 
 def figure_rows(table: Table) -> list[list[str]]:
     """A header, then a row for each result."""
-    rows = [["set", "system", "score", *FIGURE_TITLES]]
+    second = [METRIC_TITLES[table.second.metric]] if table.second else []
+    rows = [["set", "system", "score", *FIGURE_TITLES, *second]]
     for column in table.columns:
         for system in table.systems:
-            if result := table.results.get((system, column.test_set)):
-                rows.append([column.test_set, system, marked_number(result), *figures(result)])
+            if result := table.results.get(cell := (system, column.test_set)):
+                names = column.test_set, label(table, system)
+                beside = [marked_number(table.second.results.get(cell))] if table.second else []
+                rows.append([*names, marked_number(result), *figures(result), *beside])
     return rows
 
 
@@ -111,12 +137,12 @@ def curve_rows(
     evaluation: Evaluation, table: Table, cell: Callable[[Result | None], str] = marked_number
 ) -> list[list[str]]:
     """A header, then a row for each point of a quality curve. Empty if the table has none."""
-    names = [column.test_set for column in table.columns]
+    names = score_titles(table)
     rows = []
     for curve, system, tokens in evaluation.curve_points:
-        results = [table.results.get((system, name)) for name in names]
+        results = score_row(table, system)
         if any(results):
-            rows.append([system, curve, f"{tokens:,}", *map(cell, results)])
+            rows.append([label(table, system), curve, f"{tokens:,}", *map(cell, results)])
     return [["system", "curve", "pretraining tokens", *names], *rows] if rows else []
 
 
@@ -128,7 +154,7 @@ class CheckRow(NamedTuple):
     lines: int
     counts: dict[str, int | None]
     """By fault. Extra lines are None for outputs made elsewhere."""
-    length_ratio: float
+    length_ratio: str
 
 
 def summed_checks(evaluation: Evaluation, by_run: bool = False) -> Iterator[CheckRow]:
@@ -143,7 +169,8 @@ def summed_checks(evaluation: Evaluation, by_run: bool = False) -> Iterator[Chec
         lines = sum(x.lines for x in checks)
         found = {fault: [getattr(x, fault) for x in checks] for fault in FAULT_TITLES}
         counts = {fault: None if None in each else sum(each) for fault, each in found.items()}
-        ratio = sum(x.length_ratio * x.lines for x in checks) / lines
+        known = [(x.length_ratio, x.lines) for x in checks if x.length_ratio is not None]
+        ratio = f"{fmean(*zip(*known, strict=True)):.2f}" if known else ABSENT
         yield CheckRow(name, langs, lines, counts, ratio)
 
 
@@ -152,7 +179,7 @@ def check_rows(evaluation: Evaluation) -> list[list[str]]:
     rows = [CHECK_TITLES]
     for x in summed_checks(evaluation):
         counts = [ABSENT if n is None else f"{n:,}" for n in [x.lines, *x.counts.values()]]
-        rows.append([x.name, x.langs, *counts, f"{x.length_ratio:.2f}"])
+        rows.append([x.name, x.langs, *counts, x.length_ratio])
     return rows
 
 
@@ -163,9 +190,14 @@ def warned_runs(evaluation: Evaluation) -> list[tuple[Result, Score]]:
 
 def general_warnings(evaluation: Evaluation) -> list[str]:
     """The warnings that are not about one run's outputs."""
-    truncated = sum(run.truncated or 0 for _, run in _runs(evaluation, "comet"))
-    warning = f"COMET read only the start of {truncated:,} segments, over all systems"
-    return [*evaluation.notes, warning] if truncated else evaluation.notes
+    found = list(evaluation.notes)
+    for metric in evaluation.metrics:
+        if truncated := sum(run.truncated or 0 for _, run in _runs(evaluation, metric)):
+            found.append(
+                f"{METRIC_TITLES[metric]} read only the start of {truncated:,} segments, over all "
+                "systems"
+            )
+    return found
 
 
 def warnings(evaluation: Evaluation) -> list[str]:

@@ -36,8 +36,8 @@ def run(corpus_file, lealla, tmp_path):
 
 @pytest.fixture
 def embedded(monkeypatch):
-    seen, embed = [], Similarity._embed
-    monkeypatch.setattr(Similarity, "_embed", lambda s, x, y: seen.extend(x) or embed(s, x, y))
+    seen, embed = [], Similarity._compute
+    monkeypatch.setattr(Similarity, "_compute", lambda s, x, y: seen.extend(x) or embed(s, x, y))
     return seen
 
 
@@ -64,7 +64,7 @@ def test_lealla_has_the_papers_band(run, pairs, cosines, tmp_path):
 
 def test_the_band_holds_its_min_and_not_its_max(run, monkeypatch):
     values = np.float32([0.25, 0.5, 0.625, 0.75])
-    monkeypatch.setattr(Similarity, "_embed", lambda _, pairs, __: np.resize(values, len(pairs)))
+    monkeypatch.setattr(Similarity, "_compute", lambda _, pairs, __: np.resize(values, len(pairs)))
     results = run(min=0.5, max=0.75).results
     assert (results["below_min"], results["kept"], results["above_max"]) == (100, 200, 100)
 
@@ -86,7 +86,7 @@ def test_an_interrupted_job_embeds_only_the_shards_it_lacks(
     run, embedded, pairs, cosines, monkeypatch, tmp_path
 ):
     monkeypatch.setattr("llmmt.stages.data.filter._SAMPLE_PAIRS", 50)
-    embed = Similarity._embed
+    embed = Similarity._compute
 
     def embed_two_shards(*arguments):
         if len(embedded) == 50 + 200:
@@ -94,7 +94,7 @@ def test_an_interrupted_job_embeds_only_the_shards_it_lacks(
         return embed(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Similarity, "_embed", embed_two_shards)
+        patch.setattr(Similarity, "_compute", embed_two_shards)
         with pytest.raises(KeyboardInterrupt):
             run(shard_size=100)
     assert not (tmp_path / "kept.tsv").exists()
@@ -126,7 +126,7 @@ def test_another_encoders_band_follows_the_noise(run, pairs, monkeypatch, capsys
     """The two distributions overlap, so no fixed quantile of the mismatches would pass both."""
     true, rng = set(pairs[int(noise * len(pairs)) :]), np.random.default_rng(0)
     cosine = cache(lambda pair: rng.normal(0.58 if pair in true else 0.25, 0.1))
-    monkeypatch.setattr(Similarity, "_embed", lambda _, x, __: np.float32([*map(cosine, x)]))
+    monkeypatch.setattr(Similarity, "_compute", lambda _, x, __: np.float32([*map(cosine, x)]))
     results = run(pooling="mean").results
     kept = set(rows(tmp_path / "kept.tsv"))
     assert len(true - kept) < (0.12 if noise else 0.02) * len(true)

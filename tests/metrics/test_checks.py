@@ -4,14 +4,14 @@ import pytest
 import sacrebleu
 
 from llmmt.corpus.languages import Langs
-from llmmt.metrics.checks import check_outputs
+from llmmt.metrics.checks import FaultFinder, check_outputs
 from llmmt.metrics.relatedness import is_unrelated
+from llmmt.metrics.scores import FAULTS
 from tests.helpers import needs_data
 from tests.metrics import wmt22
 
 SOURCE = "先生は昨日、駅の近くの店で赤い本を買いました。"
 REFERENCE = "The teacher bought a red book at a shop near the station yesterday."
-FAULTS = ("empty", "copied", "wrong_language", "looping", "cut_off")
 
 
 def faults(source, reference, output):
@@ -27,6 +27,7 @@ def faults(source, reference, output):
         ("He bought it.", []),
         (" ", ["empty"]),
         (SOURCE, ["copied"]),
+        (f"{SOURCE} {REFERENCE}", ["copied"]),
         ("Der Lehrer hat gestern in einem Laden am Bahnhof ein Buch gekauft.", ["wrong_language"]),
         ("The teacher bought" + " a red book and" * 8, ["looping"]),
         ("The teacher bought a", ["cut_off"]),
@@ -34,6 +35,28 @@ def faults(source, reference, output):
 )
 def test_each_fault_is_counted_once(output, expected):
     assert faults(SOURCE, REFERENCE, output) == expected
+
+
+def test_faults_of_detail_count_together_but_not_in_a_spoilt_line():
+    source, reference = "<b>15</b>冊の本を買いました。", "I bought <b>15</b> books."
+    assert faults(source, reference, "I bought 50 books.") == list(FAULTS[-2:])
+    assert faults(source, reference, "") == ["empty"]
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "expected"),
+    [
+        ("New York", "New York", None),
+        ("12:30 www.example.org/a-page", "12:30 www.example.org/a-page", None),
+        ("Thank You.", "Thank You.", "copied"),
+        ("see above", "See above", "copied"),
+        (REFERENCE, "Der Lehrer kaufte", "cut_off"),
+        (REFERENCE, "Er kaufte es.", None),
+        ("", "", None),
+    ],
+)
+def test_without_a_reference_the_source_decides(source, output, expected):
+    assert FaultFinder(Langs("en", "de")).fault(source, output) == expected
 
 
 @pytest.mark.parametrize("text", ["iPhone 15", "ha " * 20])

@@ -4,6 +4,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from llmmt.report.charts.training import training_charts
+from llmmt.report.history import Training
 from tests.report.conftest import CURVE, choose, opened
 
 CLASHES = """() => [...document.querySelectorAll("svg")].filter((x) => x.checkVisibility())
@@ -103,6 +105,13 @@ def test_runs_share_a_chart_with_values_from_update_0_against_updates_or_tokens(
         choose(page, along="tokens")
         assert chart.locator(".x-tick").last.text_content() == "10k"
         assert page.evaluate(CLASHES) == []
+
+
+def test_a_small_measure_keeps_its_digits():
+    curve = [{"step": n, "tokens": n, "kl": 0.00123 * n} for n in (1, 2)]
+    (chart,) = training_charts([Training(name="aligned", stage="align", curve=curve, kept=[2])])
+    assert chart.measure == "KL"
+    assert "0.00123 → 0.00246" in chart.pictures["step"]
 
 
 def test_one_dropped_pair_among_millions_is_visible(browser, paper_sized):

@@ -1,7 +1,7 @@
 """COMET and quality estimation as metrics: the choice of scorer, the cache and the signature."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -83,8 +83,10 @@ class Comet:
     ) -> list[Measured]:
         """With several references, a segment's score is the mean over those that have text."""
         assert sources is not None
-        wanted = _references_with_text(references) if self.kind == "comet" else None
-        lines, used = zip(*(wanted or enumerate([None] * len(sources))), strict=True)
+        wanted: Iterable[tuple[int, str | None]] = ((line, None) for line in range(len(sources)))
+        if self.kind == "comet":
+            wanted = _references_with_text(references)
+        lines, used = zip(*wanted, strict=True)
         tables = [
             [
                 Segment(sources[line].strip(), outputs[line].strip(), reference)

@@ -15,6 +15,7 @@ from llmmt.metrics.comet.folder import CometFolder
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.hub import hub_timed_out
 from llmmt.runtime.iteration import batched
+from llmmt.runtime.ranks import Ranks
 
 _WORKER = Path(__file__).with_name("unbabel_worker.py")
 _CHECKOUT_PYTHON = Path(__file__).parents[3] / ".venv-comet" / "bin" / "python"
@@ -53,9 +54,11 @@ class UnbabelComet:
     def _worker(self) -> "subprocess.Popen[bytes]":
         checkpoint = self._folder.checkpoint.absolute()
         offline = {"HF_HUB_OFFLINE": "1"} if hub_timed_out.is_set() else {}
+        precision = "fp16" if self.half else "fp32"
+        local_rank = str(Ranks.from_environment().local_rank)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         worker = subprocess.Popen(
-            [self._python, "-I", _WORKER, checkpoint, "fp16" if self.half else "fp32"],
+            [self._python, "-I", _WORKER, checkpoint, precision, local_rank],
             env=os.environ | {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"} | offline,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -16,7 +16,7 @@ def is_truncated(model: Any, sample: dict[str, str]) -> bool:
     return max(lengths) > limit or (bool(read) and sum(lengths) > model.encoder.max_positions)
 
 
-def serve(checkpoint: str, precision: str) -> None:
+def serve(checkpoint: str, precision: str, local_rank: str) -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Lightning prints there too
     # This is not a rank of the job that started it, and Lightning must not take it for one.
@@ -26,10 +26,13 @@ def serve(checkpoint: str, precision: str) -> None:
     model = import_module("comet").load_from_checkpoint(checkpoint)
     if precision == "fp16":
         model.half()
-    gpus = int(import_module("torch").cuda.is_available())
+    cuda = import_module("torch").cuda
+    gpus = int(cuda.is_available())
+    devices = [int(local_rank) % cuda.device_count()] if gpus else None
+    options = {"gpus": gpus, "devices": devices, "progress_bar": False, "num_workers": 0}
     for line in sys.stdin:
         samples = [dict(zip(("src", "mt", "ref"), row, strict=False)) for row in json.loads(line)]
-        scores = model.predict(samples, gpus=gpus, progress_bar=False, num_workers=0).scores
+        scores = model.predict(samples, **options).scores
         cut = [is_truncated(model, sample) for sample in samples]
         print(json.dumps(list(zip(scores, cut, strict=True))), file=answers, flush=True)
 

@@ -73,9 +73,8 @@ class RewardFunction:
 
     def __call__(self, langs: Langs, segments: Sequence[Segment]) -> Floats:
         sources, outputs, references = map(list, zip(*segments, strict=True))
-        offered = dict(zip(_ARGUMENTS, (sources, outputs, references, str(langs)), strict=True))
-        if not any(references):
-            offered["references"] = None
+        values = sources, outputs, references if any(references) else None, str(langs)
+        offered = dict(zip(_ARGUMENTS, values, strict=True))
         with self._explaining_failure():
             returned = self._function(**{name: offered[name] for name in self._arguments})
         if hasattr(returned, "tolist"):  # a tensor, on any device

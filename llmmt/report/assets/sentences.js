@@ -112,7 +112,7 @@ function card({ set, line, runs, gap }) {
     { className: "text" },
     make("caption", {}, `${set.test_set}, line ${set.line_numbers[line]}`),
     row(["source"], from, set.sources[line]),
-    row(["reference"], to, set.references[line]),
+    ...(set.references[line] ? [row(["reference"], to, set.references[line])] : []),
     ...set.more_references.map((lines, n) => row([`reference ${n + 2}`], to, lines[line])),
     ...runs.map(output),
   );

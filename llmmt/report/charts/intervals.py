@@ -24,7 +24,8 @@ def interval_chart(table: Table, test_set: str, baseline: str | None) -> Markup:
 
 
 def _names_width(table: Table) -> float:
-    return max(map(text_width, [*table.systems, "System"]))
+    labels = (wording.label(table, system) for system in table.systems)
+    return max(map(text_width, [*labels, "System"]))
 
 
 def _chart(table: Table, test_set: str, baseline: str | None, width: int) -> Markup:
@@ -43,7 +44,9 @@ def _chart(table: Table, test_set: str, baseline: str | None, width: int) -> Mar
         parts.append(svg.dashed(axis(control.score), _TOP, axis(control.score), bottom))
     for row, system in enumerate(table.systems, 1):
         y = _TOP + row_height * row - _ROW / 2
-        parts.append(text(svg.shortened(system, width - 4), 2, y - 14 * is_stacked))
+        mark = wording.label(table, system).removeprefix(system)
+        name = svg.shortened(system, width - 4 - text_width(mark))
+        parts.append(text(name + mark, 2, y - 14 * is_stacked))
         if is_stacked:
             parts.append(svg.line(0, y + _ROW / 2, width, y + _ROW / 2, svg.GRID))
         if result := table.results.get((system, test_set)):

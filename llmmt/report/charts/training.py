@@ -1,5 +1,6 @@
 """Training curves. The runs of one stage are drawn together, on shared scales."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from llmmt.report.scores import METRIC_TITLES
 
 _TOP, _BOTTOM = 8, 168
 _X_TITLES = {"step": "Updates", "tokens": "Training tokens"}
+_WORDS = METRIC_TITLES | {"kl": "KL"}
 _MOST_DOTS = 40
 _MOST_LENGTH_RATIO = 10
 
@@ -54,14 +56,22 @@ def _of_similar_length(runs: Sequence[Training]) -> list[list[Training]]:
 
 
 def _title(measure: str) -> str:
-    return METRIC_TITLES.get(measure, measure.replace("_", " ").capitalize())
+    first, *rest = measure.split("_")
+    words = [_WORDS.get(first, first.capitalize()), *(_WORDS.get(word, word) for word in rest)]
+    return " ".join(words)
+
+
+def _digits(measure: str, up: Axis) -> int:
+    """Decimals for the measure's values, such as 2 for BLEU and 5 for a KL of 0.00123."""
+    needed = 2 - math.floor(math.log10(max(abs(up.low), abs(up.high))))
+    return min(max(3 if "loss" in measure else 2, needed), 6)
 
 
 def _chart(runs: Sequence[Training], measure: str, up: Axis, along: str, end: float) -> Markup:
     across, title = Axis(0, 1.03 * max(end, 1), LEFT_MARGIN, NARROW - 16), _title(measure)
     parts = y_axis(up, across.start, across.end, 6, title)
     parts += x_axis(across, _TOP, _BOTTOM, min(5, int(end) or 1), _X_TITLES[along], NARROW)
-    entries, digits = [], 3 if "loss" in measure else 2
+    entries, digits = [], _digits(measure, up)
     for run, colour in zip(runs, COLOURS, strict=False):
         if not (points := [point for point in run.curve if measure in point]):
             continue

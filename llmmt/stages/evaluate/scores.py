@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from llmmt.corpus.languages import Langs
 from llmmt.metrics.checks import check_outputs
 from llmmt.metrics.scorer import Scorer, ScoreSettings
-from llmmt.metrics.scores import FaultyLines, Score
+from llmmt.metrics.scores import FAULTS, FaultyLines, Score
 from llmmt.metrics.significance import holm, verdict
 from llmmt.report.evaluation import Result, Sentences
 from llmmt.runtime.files import replace_file
@@ -26,7 +26,7 @@ class _Scored(BaseModel):
     scores: list[Score]
     segments: dict[str, list[float]]
     faults: FaultyLines = {}
-    """Empty in a cache of format 1."""
+    """An older cache lacks some faults, or all."""
 
 
 class SetScorer:
@@ -36,9 +36,13 @@ class SetScorer:
         self._redo = redo
         self._scorer, self._settings, self._folder = Scorer(settings), settings, folder
         chosen = {name: getattr(settings, name) for name in ScoreSettings.model_fields}
+        if "qe" not in settings.metrics:
+            del chosen["qe_model"]
         self._identity = [chosen, VERSION, version("sacrebleu"), version("numpy")]
         if "comet" in settings.metrics:
             self._identity.append(settings.comet().signature)
+        if "qe" in settings.metrics:
+            self._identity.append(settings.qe().signature)
 
     def results(self, text: Sentences, runs: Sequence[Run], baseline: str | None) -> list[Result]:
         """A result for each system and metric. It also fills in `text.scores` and `text.faults`."""
@@ -70,17 +74,22 @@ class SetScorer:
             run: kept for run, file in files.items() if not self._redo and (kept := _read(file))
         }
         langs = Langs.parse(text.langs)
-        for run in [run for run, scored in found.items() if not scored.faults]:
+        if not self._settings.needs_references and not any(text.references):
+            references = []
+        for run in [run for run, scored in found.items() if set(FAULTS) - scored.faults.keys()]:
             # The checks are cheap, so an older cache keeps its scores and gets new checks.
             outputs = [text.outputs[str(run)]]
-            ((checks, found[run].faults),) = check_outputs(langs, text.sources, references, outputs)
+            ((checks, faults),) = check_outputs(langs, text.sources, references, outputs)
+            found[run].faults = faults | {
+                x: lines for x, lines in found[run].faults.items() if x not in faults
+            }
             for score in found[run].scores:
                 score.checks = checks
             replace_file(files[run], to_json(found[run]))
         if new := [run for run in runs if run not in found]:
             systems = against | {str(run): text.outputs[str(run)] for run in new}
             name = next(iter(against), None)
-            compared = self._scorer.compare(langs, text.sources, references, systems, name)
+            compared = self._scorer.compare(langs, text.sources, references or None, systems, name)
             for run in new:
                 scores = [score for score in compared.scores if score.system == str(run)]
                 for score in scores:

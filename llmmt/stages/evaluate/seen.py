@@ -38,7 +38,8 @@ def find_unseen(suite: Sequence[SuiteEntry], texts: Texts, encoding: str) -> Uns
         total, seen = len(text.sources), set[str]().union(*(found[x] for x in files[name]))
         places = [n for n in range(total) if not seen or seen.isdisjoint(rows[name][n])]
         overlap = f"{total - len(places):,} of {total:,} lines are in the training data"
-        if seen and not any(text.references[place].strip() for place in places):
+        side = text.references if any(text.references) else text.sources
+        if seen and not any(side[place].strip() for place in places):
             reason = f"{overlap}, and no sentence is left"
             unseen.gaps.append(Gap(test_set=text.test_set, langs=text.langs, reason=reason))
             continue

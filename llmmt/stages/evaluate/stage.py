@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 from llmmt.corpus.languages import Directions
 from llmmt.corpus.spec import CORPUS_TYPES, ReadingSettings
 from llmmt.metrics.comet.folder import DEFAULT_COMET
+from llmmt.metrics.optimised import Optimised, distinct, flattering
 from llmmt.metrics.scorer import ScoreSettings
 from llmmt.report.evaluation import Column, Gap, Result, Sample, Sentences
 from llmmt.report.files import REPORT_FILES
@@ -19,6 +21,7 @@ from llmmt.runtime.progress import progress
 from llmmt.runtime.settings import Accepts, Escaped, as_list, split_assignments, stage
 from llmmt.stages.evaluate.folder import ReportFolder
 from llmmt.stages.evaluate.history import read_history
+from llmmt.stages.evaluate.optimised import optimised_outputs
 from llmmt.stages.evaluate.scores import SetScorer, correct_by_holm, families
 from llmmt.stages.evaluate.seen import find_unseen
 from llmmt.stages.evaluate.suite import Suite, SuiteEntry, as_suite
@@ -70,6 +73,8 @@ class EvaluateJob(EvaluateSettings, ReadingSettings):
     --langs also one test set: a file of pairs, or a source file and one or more references."""
     langs: Directions = ()
     """The languages of that test set, as in en-ja. For a suite, the only directions to use."""
+    source_only: bool = False
+    """That test set is one file of source sentences, with no references. The metric is qe."""
     system: Annotated[dict[str, System], Field(min_length=1), BeforeValidator(split_assignments)]
     """NAME=PATH, for a model, a folder of SET.en-ja.txt files, or one file. NAME:en-ja=PATH serves
     one direction, and NAME@1, NAME@2 are runs with different seeds."""
@@ -94,7 +99,8 @@ class EvaluateJob(EvaluateSettings, ReadingSettings):
     @classmethod
     def _from_one_test_set(cls, values: Any) -> Any:
         if isinstance(values, dict) and values.get("langs") and values.get("suite") is not None:
-            return values | {"suite": as_suite(values["suite"], values["langs"])}
+            suite = as_suite(values["suite"], values["langs"], values.get("source_only", False))
+            return values | {"suite": suite}
         return values
 
 
@@ -104,6 +110,7 @@ def evaluate(job: EvaluateJob) -> PrintableEvaluation:
     named = with_setting(job.system, "prompt", job.prompts)
     named = with_setting(named, "system_prompt", job.system_prompts)
     systems, suite = parse_systems(named), job.suite.entries(job.langs)
+    job = _with_possible_metrics(job, suite)
     names = _system_names(systems, job.baseline)
     _check_curves(job.curves, names)
     outputs = Outputs(job.out, job.translation, job, job.overwrite, job.redo)
@@ -120,7 +127,10 @@ def evaluate(job: EvaluateJob) -> PrintableEvaluation:
         extra_lines = gather_translations(outputs, texts, folder, job.encoding)
         # Only now, so that every file of outputs lines up with its whole set.
         texts = {name: text.only(unseen.places[name]) for name, text in texts.items()}
-        results = _score(job, list(systems), texts, extra_lines)
+        optimised = optimised_outputs(outputs, texts)
+        if not any(entry.spec.source_only for entry in suite):
+            job = job.with_second_metric(list(chain.from_iterable(optimised.values())))
+        results = _score(job, list(systems), texts, extra_lines, optimised)
         evaluation = PrintableEvaluation(
             out=job.out,
             systems=names,
@@ -138,6 +148,18 @@ def evaluate(job: EvaluateJob) -> PrintableEvaluation:
         for name, render in REPORT_FILES.items():
             folder.write(name, render(evaluation, list(texts.values())))
     return evaluation
+
+
+def _with_possible_metrics(job: EvaluateJob, suite: Sequence[SuiteEntry]) -> EvaluateJob:
+    """A suite with a set that has no references is scored by quality estimation."""
+    bare = [entry.name for entry in suite if entry.spec.source_only]
+    if job.source_only and not bare:
+        raise LlmmtError(
+            "--source-only is for one file, with --langs. In a suite, give a set source_only: true."
+        )
+    if bare and job.needs_references and "metrics" in job.model_fields_set:
+        raise LlmmtError(f"{bare[0]} has no references, so it can have only --metrics qe.")
+    return job.model_copy(update={"metrics": ("qe",)}) if bare else job
 
 
 def _system_names(systems: Systems, baseline: str | None) -> list[str]:
@@ -160,6 +182,7 @@ def _score(
     runs: Sequence[Run],
     texts: Texts,
     extra_lines: Mapping[tuple[str, str], ExtraLines],
+    optimised: Mapping[tuple[str, str], Sequence[Optimised]],
 ) -> list[Result]:
     scorer, results = SetScorer(job, job.out / "scores", job.redo), []
     with progress("scoring", len(texts), "sets") as bar:
@@ -172,6 +195,10 @@ def _score(
             for score in (score for result in found for score in result.runs):
                 if extra := extra_lines.get((score.system, name)):
                     score.checks.extra_lines = extra.record(text, score.system)
+            for result in found:
+                for run in result.runs:
+                    run.optimised_on = flattering(optimised[run.system, name], result.metric)
+                result.optimised_on = distinct(x for run in result.runs for x in run.optimised_on)
             results += found
             bar.update()
     if not results:
@@ -194,19 +221,13 @@ def _notes(job: EvaluateJob, results: Sequence[Result]) -> Iterator[str]:
     resampled = [
         len(family)
         for (_, metric), family in families(results).items()
-        if job.test != "t-test" or metric != "comet"
+        if job.test != "t-test" or metric not in ("comet", "qe")
     ]
     if (tests := max(resampled, default=0)) / (job.resamples + 1) >= job.alpha:
         yield (
             f"With {job.resamples:,} resamples, none of {tests} tests can pass Holm's correction. "
             f"Use --resamples {10 * math.ceil(tests / job.alpha)}"
         )
-    for name, system in job.system.items():
-        settings = system.translate or job.translation
-        same = settings.utility != "comet" or settings.comet_model == job.comet_model
-        is_scored = any(metric.startswith(settings.utility) for metric in job.metrics)
-        if system.is_model and settings.mbr and is_scored and same:
-            yield f"{name} chose its outputs by {settings.utility}, so that metric flatters it"
 
 
 def _samples(texts: Texts) -> list[Sample]:

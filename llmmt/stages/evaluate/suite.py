@@ -12,7 +12,8 @@ from llmmt.corpus.languages import Directions, Langs, file_for_direction
 from llmmt.corpus.pairs import Pair
 from llmmt.corpus.sets.catalogue import catalogue
 from llmmt.corpus.sources import named_set
-from llmmt.corpus.spec import CorpusSpec, ReadingSettings, TextFiles
+from llmmt.corpus.spec import CorpusSpec, ReadingSettings, TextFiles, changed_options
+from llmmt.metrics.segments import read_segments
 from llmmt.runtime.errors import LlmmtError, suggestion
 from llmmt.runtime.files import shipped_folder
 from llmmt.runtime.settings import as_list
@@ -30,6 +31,14 @@ class SuiteSet(CorpusSpec):
     seen_in: TextFiles = []
     """Files of training text, with a sentence or tab-separated sides on each line. A test line
     whose source or any reference is in them is left out for every system."""
+    source_only: bool = False
+    """The set is one file of source sentences, with no references, and is scored by qe alone."""
+
+    @model_validator(mode="after")
+    def _source_only_is_one_file(self) -> Self:
+        if self.source_only and (len(self.corpus), len(self.langs), self.references) != (1, 1, []):
+            raise ValueError("a source_only set is one file in one direction, with no references")
+        return self
 
     @property
     def directions(self) -> list[Langs]:
@@ -52,6 +61,9 @@ class SuiteSet(CorpusSpec):
 
     def rows(self, langs: Langs, shared: ReadingSettings | None = None) -> list[Pair]:
         """The pairs in that direction, blank ones too, so that outputs made elsewhere line up."""
+        if self.source_only:
+            encoding = changed_options(self).get("encoding", (shared or self).encoding)
+            return [Pair(line, "") for line in read_segments(self.corpus[0], encoding)]
         corpus = (shared or ReadingSettings()).open_other(self, self.read_as(langs))
         corpus.check_direction()
         is_forward = self.read_as(langs) == langs
@@ -119,7 +131,7 @@ class Suite(RootModel[dict[str, SuiteSet]]):
         return self.model_construct({name: x.beside(folder) for name, x in self.root.items()})
 
 
-def as_suite(given: Any, langs: Any) -> Any:
+def as_suite(given: Any, langs: Any, source_only: Any = False) -> Any:
     """A suite of one set, if `given` is the set's own files or pairs. Otherwise `given`."""
     if isinstance(given, dict | Suite):
         return given
@@ -130,7 +142,7 @@ def as_suite(given: Any, langs: Any) -> Any:
         return word
     stem = files[0].name.partition(".")[0] if not is_from_python(files[0]) else ""
     name = re.sub(r"[^\w+-]+", "_", stem).strip("_+-") or "test"
-    return {name: {"corpus": files, "langs": langs}}
+    return {name: {"corpus": files, "langs": langs, "source_only": source_only}}
 
 
 def _with_references(fields: dict[str, Any]) -> dict[str, Any]:
