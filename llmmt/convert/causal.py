@@ -37,7 +37,7 @@ def write_ctranslate2(source: ModelFolder, folder: Path, weights: str, work: Pat
 
     # The converter ignores some settings, such as GPT-NeoX's rotary base. Only fp32 shows that.
     _convert(merged, folder, "float32", source.max_length)
-    converted = CausalCTranslate2(folder, "fp32", None)
+    converted = CausalCTranslate2(folder, "fp32", None, on_cpu=True)  # its wheels need CUDA 12
     scores = converted.generator.score_batch([converted.spell(probe)])[0].log_probs
     del converted
     require_same_scores(scores, expected, source)

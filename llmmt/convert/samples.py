@@ -101,7 +101,8 @@ def decode(ids):
 
 def transformers_sample(model: ModelFolder, name: str, prompts: Prompts, as_adapter: bool) -> str:
     classes = ["AutoModelForCausalLM", "PreTrainedTokenizerFast"]
-    imports, loading = "", "model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=DTYPE)"
+    imports = ""
+    loading = f"model = AutoModelForCausalLM.from_pretrained(MODEL, {_loading_options(model)})"
     if as_adapter:
         imports = "from peft import PeftConfig, PeftModel\n"
         loading, classes = _adapter_loading(model)
@@ -126,6 +127,12 @@ def seq2seq_sample(model: ModelFolder, name: str, langs: Langs) -> str:
     )
 
 
+def _loading_options(model: ModelFolder) -> str:
+    """transformers' default attention drops a soft cap, such as Gemma 2's."""
+    is_capped = model.config.get("text_config", model.config).get("attn_logit_softcapping")
+    return "dtype=DTYPE" + (', attn_implementation="eager"' if is_capped else "")
+
+
 def _adapter_loading(adapter: ModelFolder) -> tuple[str, list[str]]:
     """The lines that load an adapter on its base, and the classes that they need."""
     from llmmt.models.loading import stock_class
@@ -133,7 +140,7 @@ def _adapter_loading(adapter: ModelFolder) -> tuple[str, list[str]]:
     kind = stock_class(adapter).__name__
     classes = [kind, "GenerationConfig", "PreTrainedTokenizerFast"]
     lines = ["base = PeftConfig.from_pretrained(MODEL).base_model_name_or_path"]
-    arguments = "base, dtype=DTYPE"
+    arguments = f"base, {_loading_options(adapter)}"
     if revision := adapter.adapter_config.get("revision"):
         arguments += f", revision={_literal(revision)}"
     if adapter.is_four_bit and "quantization_config" not in adapter.config:

@@ -104,7 +104,7 @@ def _spec(model: Any) -> Any:
 @torch.no_grad()
 def _check(model: Any, source: ModelFolder, folder: Path) -> None:
     conventions = GenerationDefaults.of(source)
-    converted = Seq2SeqCTranslate2(folder, conventions, "fp32", None)
+    converted = Seq2SeqCTranslate2(folder, conventions, "fp32", None, on_cpu=True)
     ids = torch.arange(8, 24)  # clear of the special tokens in every layout
     inputs = torch.cat([torch.tensor([conventions.start_id or 0]), ids[:-1]])
     logits = model(input_ids=ids[None], decoder_input_ids=inputs[None], use_cache=False).logits

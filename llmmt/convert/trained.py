@@ -3,6 +3,7 @@
 from llmmt.convert.card import CARD, base_model, model_card
 from llmmt.convert.portable import write_companions
 from llmmt.convert.tokenizer import misread_text
+from llmmt.metrics.optimised import inherit
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.outputs import Draft
 from llmmt.runtime.progress import say
@@ -22,6 +23,8 @@ def write_card(draft: Draft, parent: str | None) -> None:
     """`parent` is the model that training began with, unless it began with random weights."""
     manifest = draft.manifest
     manifest.results.setdefault("details", {})["base_model"] = parent and base_model(parent)
+    if parent:
+        inherit(manifest, ModelFolder(parent).path)
     name = draft.work.name.removesuffix(".partial")
     card = model_card(ModelFolder(str(draft.path)), name, manifest)
     (draft.path / CARD).write_text(card, encoding="utf-8")

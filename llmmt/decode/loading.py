@@ -1,10 +1,11 @@
-"""Opens the backend that runs a model's folder, and loads its weights."""
+"""Opens the backend that runs a model's folder or asks a server, and loads its weights."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from functools import partial
 from threading import Lock
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from llmmt.decode.backend import Backend
 from llmmt.decode.causal.backend import CausalBackend
@@ -17,9 +18,14 @@ from llmmt.decode.seq2seq.ct2 import Seq2SeqCTranslate2
 from llmmt.models.end_tokens import declared_end_tokens
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.devices import Precision, compute_dtype, default_device
+from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.ranks import Ranks
 from llmmt.tokens.prompts import Prompts
 
+if TYPE_CHECKING:
+    from llmmt.decode.server.backend import ServerBackend
+
+SERVER_CONCURRENCY = 64
 _LOADING = Lock()
 """Loading changes the whole process: torch's default dtype, and `sys.stdout`."""
 
@@ -30,6 +36,28 @@ def open_backend(folder: ModelFolder, precision: Precision, max_rows: int | None
     load = partial(_load, folder, precision, max_rows)
     if folder.is_seq2seq:
         return Seq2SeqBackend(load, folder)
+    return _causal_backend(load, folder)
+
+
+def open_server(
+    url: str,
+    model: str,
+    folder: ModelFolder | None,
+    concurrency: int | None,
+    fields: Mapping[str, Any],
+) -> "ServerBackend":
+    from llmmt.decode.server.backend import ServerBackend
+
+    def load() -> NoReturn:
+        raise AssertionError("only the server has the weights")
+
+    if folder and folder.is_seq2seq:
+        raise LlmmtError(f"{folder.name} is an encoder-decoder. Run it without --server.")
+    local = _causal_backend(load, folder) if folder else None
+    return ServerBackend(url, model, local, concurrency or SERVER_CONCURRENCY, fields)
+
+
+def _causal_backend(load: Callable[[], Decoder], folder: ModelFolder) -> CausalBackend:
     prompts, end_tokens = Prompts.load(folder.path), declared_end_tokens(folder)
     return CausalBackend(load, folder.tokenizer, prompts, folder.max_length, end_tokens)
 

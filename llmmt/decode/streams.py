@@ -1,5 +1,6 @@
 """Reading and writing lines a block at a time, so that memory does not grow with the text."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -9,6 +10,7 @@ from threading import Thread
 
 from pydantic import BaseModel
 
+from llmmt.corpus.lines import one_line
 from llmmt.decode.backend import Translation
 from llmmt.runtime.files import replace_file
 from llmmt.runtime.work_folder import SAVED_LINES
@@ -50,6 +52,15 @@ def as_bytes(translations: Iterable[Translation]) -> bytes:
     return "".join(f"{translation.text}\n" for translation in translations).encode()
 
 
+def as_json_lines(sources: Iterable[str], groups: Iterable[list[Translation]]) -> bytes:
+    """N-best lists as JSON Lines: one object for each source, so that the lines still align."""
+    records = (
+        {"source": one_line(source), "translations": list(map(vars, group))}
+        for source, group in zip(sources, groups, strict=True)
+    )
+    return "".join(f"{json.dumps(record, ensure_ascii=False)}\n" for record in records).encode()
+
+
 class Tally(BaseModel):
     lines: int = 0
     reached_limit: int = 0
@@ -89,10 +100,10 @@ class ResumableFile:
         path.touch()
         os.truncate(path, self._mark.size)
 
-    def append(self, sources: list[str], translations: list[Translation]) -> None:
+    def append(self, block: bytes) -> None:
+        """Save a block, and with it `tally`, which must already count its lines."""
         with self.path.open("ab") as file:
-            self._mark.size += file.write(as_bytes(translations))
+            self._mark.size += file.write(block)
             file.flush()
             os.fsync(file.fileno())
-        self.tally.add(sources, translations)
         replace_file(self._mark_path, self._mark.model_dump_json().encode())

@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from llmmt.convert.card import CARD, base_model, model_card, training_record
 from llmmt.decode.ct2 import is_ctranslate2, require_ctranslate2
+from llmmt.metrics.optimised import inherit
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import Manifest
@@ -69,4 +70,5 @@ def export(job: ExportJob) -> Manifest:
             "bytes": sum(file.stat().st_size for file in draft.path.iterdir()),
             "details": {"base_model": base_model(source.name)},
         }
+        inherit(draft.manifest, source.path)
     return draft.manifest

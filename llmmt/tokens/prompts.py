@@ -21,7 +21,7 @@ SOURCE = "{source}"
 _FIELD = re.compile(r"\{(\w+)\}")
 _LANGUAGE_FIELDS = ("source_name", "target_name", "source_code", "target_code")
 _IN_JAPANESE = {"ja-en": "これを日本語から英語に翻訳してください:\n日本語: {source}\n英語:"}
-_CHAT = (
+CHAT_PROMPT = (
     "Translate this from {source_name} to {target_name}. Reply with the translation only.\n\n"
     "{source}"
 )
@@ -75,6 +75,13 @@ def default_template(langs: Langs, name: Callable[[str], str] = language_name) -
     source, target = map(name, langs)
     english = f"Translate this from {source} to {target}:\n{source}: {SOURCE}\n{target}:"
     return _IN_JAPANESE.get(str(langs), english)
+
+
+def plain_parts(template: str, shots: int) -> list[str]:
+    """The text around the sides of `shots` examples and around the source, outside a chat."""
+    before, after = template.split(SOURCE)
+    gap = "" if after[-1:].isspace() else " "
+    return [before, *[after + gap, f"\n\n{before}"] * shots, after]
 
 
 class Prompts(BaseModel):
@@ -174,13 +181,21 @@ class Prompts(BaseModel):
         start = self.opening(tokenizer, langs)
         return [start + ids for ids in encoded]
 
+    def texts(
+        self, tokenizer: Tokenizer, langs: Langs, sources: Sequence[str], examples: Sequence[Pair]
+    ) -> list[str]:
+        """The prompts of `encode` as text, for a runtime that adds the start token as usual."""
+        first, *rest = self._parts(tokenizer, langs, len(examples))
+        first = "".join(map(tokenizer.token, self.opening(tokenizer, langs))) + first
+        for added in tokenizer.opening(tokenizer.adds_start_token):
+            first = first.removeprefix(tokenizer.token(added))
+        return [fill([first, *rest], [*chain(*examples), source]) for source in sources]
+
     def _parts(self, tokenizer: Tokenizer, langs: Langs, shots: int) -> list[str]:
         """The text around the sides of each example, and around the source."""
-        before, after = self.template(langs).split(SOURCE)
         if shots and self.chat:
             return self._chat_parts(tokenizer, self.direction(langs), shots)
-        gap = "" if after[-1:].isspace() else " "
-        return [before, *[after + gap, f"\n\n{before}"] * shots, after]
+        return plain_parts(self.template(langs), shots)
 
     def _chat_parts(self, tokenizer: Tokenizer, langs: Langs, shots: int) -> list[str]:
         if not (template := ChatTemplate.of(tokenizer)):
@@ -219,7 +234,9 @@ class Prompts(BaseModel):
         template = ChatTemplate.of(tokenizer)
         if template and not self.user_turns:
             self._add_end_of_turn(template.end_of_turn(langs))
-        default = None if template and template.takes_languages else name_languages(_CHAT, langs)
+        default = (
+            None if template and template.takes_languages else name_languages(CHAT_PROMPT, langs)
+        )
         self.user_turns[key] = words or self.user_turns.get(key, default)
         self.templates[key] = SOURCE.join(self._chat_parts(tokenizer, langs, 0))
 

@@ -13,7 +13,7 @@ from llmmt.corpus.languages import Langs
 from llmmt.corpus.pairs import write_pairs
 from llmmt.models.end_tokens import declared_end_tokens
 from llmmt.models.folders import ModelFolder
-from llmmt.stages.translate.prompting import prompt_inputs, under_one_rule
+from llmmt.stages.translate.prompting import under_one_rule
 from llmmt.stages.translate.translator import TranslatorSettings
 from llmmt.tokens.prompts import untrained_prompts
 from llmmt.tokens.tokenizer import load_tokenizer
@@ -174,10 +174,13 @@ def test_a_prompt_replaces_a_fine_tuned_models_own(tuned):
 
 
 def test_only_a_changed_prompt_format_makes_translations_stale(chat_model, base, tuned):
-    assert prompt_inputs(job(base)) == prompt_inputs(job(tuned)) == {}
-    (files,) = prompt_inputs(job(chat_model("plain"))).values()
+    def prompt_files(folder):
+        return {name: x for name, x in job(folder).inputs().items() if name != "model"}
+
+    assert prompt_files(base) == prompt_files(tuned) == {}
+    (files,) = prompt_files(chat_model("plain")).values()
     assert [file.name for file in files] == ["chat_template.jinja", "generation_config.json"]
-    assert prompt_inputs(job(chat_model(None)))  # it no longer gets a start token
+    assert prompt_files(chat_model(None))  # it no longer gets a start token
 
 
 def test_systems_are_compared_under_one_line_break_rule(base, tuned):

@@ -56,7 +56,7 @@ class Scripted:
         self.ids = ids
 
     def decode(self, requests, search, stops, tick):
-        return [[Hypothesis(self.ids, 0.0)] for _ in requests]
+        return [[Hypothesis(self.ids, -1.0)] for _ in requests]
 
 
 def test_a_fine_tuned_model_gets_its_training_prompt(tuned, load, pairs):
@@ -158,7 +158,7 @@ def test_an_interrupted_file_resumes(tuned, source_file, tmp_path, monkeypatch):
     assert whole.results["lines"] == 8
     assert whole.results["reached_limit"] == sum(t.reached_limit for t in flags) > 0
 
-    blocks, translate_lines = [], stage.translate_lines
+    blocks, translate_n_best = [], stage.translate_n_best
 
     def interrupted_once(backend, task, job, block, tick):
         blocks.append(block)
@@ -166,10 +166,10 @@ def test_an_interrupted_file_resumes(tuned, source_file, tmp_path, monkeypatch):
             with (tmp_path / "out.partial" / "output").open("ab") as file:
                 file.write(b"half a block\n\xe5")
             raise KeyboardInterrupt
-        return translate_lines(backend, task, job, block, tick)
+        return translate_n_best(backend, task, job, block, tick)
 
-    monkeypatch.setattr(stage, "_block_lines", lambda task: 3)
-    monkeypatch.setattr(stage, "translate_lines", interrupted_once)
+    monkeypatch.setattr(stage.TranslateJob, "block_lines", lambda job, task: 3)
+    monkeypatch.setattr(stage, "translate_n_best", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         run(out=tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -69,7 +69,7 @@ def test_a_system_translates_with_its_own_settings_or_the_jobs(world, one_way, p
     sources = [pair.source for pair in pairs[:4]]
     for name, options in {"base": sampled | {"seed": 5}, "beam": {"beam": 3} | SHORT}.items():
         assert translations(world, name) == llmmt.Translator(one_way, "en-ja", **options)(sources)
-    assert found.notes == ["base chose its outputs by chrf, so that metric flatters it"]
+    assert {(x.system, x.metric) for x in found.results if x.optimised_on} == {("base", "chrf")}
 
 
 def test_a_faulty_file_stops_the_job_before_any_translating(world, one_way):
@@ -145,10 +145,10 @@ def test_examples_from_the_test_set_are_refused(world, both_ways):
 def chatty(monkeypatch):
     """In place of decoding: each set's first output goes on after a line break."""
 
-    def translate_lines(backend, task, job, block, tick):
-        return [Translation(line, extra_lines=not n) for n, line in enumerate(block)]
+    def translate_n_best(backend, task, job, block, tick):
+        return [[Translation(line, extra_lines=not n)] for n, line in enumerate(block)]
 
-    monkeypatch.setattr(stage, "translate_lines", translate_lines)
+    monkeypatch.setattr(stage, "translate_n_best", translate_n_best)
 
 
 def settings_of(world, name):

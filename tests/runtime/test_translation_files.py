@@ -29,14 +29,14 @@ class Upper:
             self.stop_at = None
             raise KeyboardInterrupt
         self.seen += block
-        return [Translation(line.upper()) for line in block]
+        return [[Translation(line.upper())] for line in block]
 
 
 @pytest.fixture
 def decoder(monkeypatch):
-    monkeypatch.setattr(stage, "_block_lines", lambda task: 2)
-    monkeypatch.setattr(stage, "translate_lines", Upper())
-    return stage.translate_lines
+    monkeypatch.setattr(stage.TranslateJob, "block_lines", lambda job, task: 2)
+    monkeypatch.setattr(stage, "translate_n_best", Upper())
+    return stage.translate_n_best
 
 
 @pytest.fixture

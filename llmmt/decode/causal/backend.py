@@ -5,11 +5,10 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 from llmmt.corpus.languages import Langs
-from llmmt.corpus.lines import one_line
 from llmmt.decode.backend import SPARE_TOKENS, TooLong, Translation, TranslationOptions
-from llmmt.decode.search import Decoder, OnProgress, Request
+from llmmt.decode.search import Decoder, Hypothesis, OnProgress, Request
 from llmmt.runtime.errors import LlmmtError
-from llmmt.tokens.prompts import LineBreak, Prompts, untrained_prompts
+from llmmt.tokens.prompts import Prompts, untrained_prompts
 from llmmt.tokens.tokenizer import Tokenizer
 
 
@@ -38,15 +37,23 @@ class CausalBackend:
         self, sources: Sequence[str], task: TranslationOptions, tick: OnProgress
     ) -> list[list[Translation]]:
         requests, stops = self.requests(sources, task), self.stops(task)
-        prompts = self._prompts(task)
+        return self.translations(self.decoder().decode(requests, task.search, stops, tick), task)
+
+    def translations(
+        self, outputs: Sequence[Sequence[Hypothesis]], task: TranslationOptions
+    ) -> list[list[Translation]]:
+        """The text of what a `Decoder` returned."""
+        prompts, stops = self.prompts_for(task), self.stops(task)
         ends, rule = prompts.end_ids(self.tokenizer), task.line_break or prompts.line_break
-        return [
-            [self._translation(ids, ends, stops, rule) for ids, _ in candidates]
-            for candidates in self.decoder().decode(requests, task.search, stops, tick)
-        ]
+
+        def translation(ids: list[int], log_prob: float) -> Translation:
+            text = self.tokenizer.decode(ids[:-1] if ids[-1] in ends else ids)
+            return Translation.of_output(text, rule, ids[-1] not in stops, log_prob, len(ids))
+
+        return [[translation(*each) for each in candidates] for candidates in outputs]
 
     def requests(self, sources: Sequence[str], task: TranslationOptions) -> list[Request]:
-        prompts = self._prompts(task).encode(self.tokenizer, task.langs, sources, task.examples)
+        prompts = self.prompts_for(task).encode(self.tokenizer, task.langs, sources, task.examples)
         ratio = task.length_ratio * self._expansion(task.langs)
         requests = []
         for index, source in enumerate(self.tokenizer.encode(sources)):
@@ -63,17 +70,19 @@ class CausalBackend:
         return requests
 
     def stops(self, task: TranslationOptions) -> frozenset[int]:
-        """The end tokens. A base model has not learnt to write one, so a line break counts too."""
-        prompts = self._prompts(task)
-        is_base = not (self.prompts or prompts.chat)
-        breaks = self._line_break_tokens if is_base and task.line_break != "join" else []
-        return frozenset([*prompts.end_ids(self.tokenizer), *breaks])
+        breaks = self._line_break_tokens if self.stops_at_line_break(task) else []
+        return frozenset([*self.prompts_for(task).end_ids(self.tokenizer), *breaks])
+
+    def stops_at_line_break(self, task: TranslationOptions) -> bool:
+        """A base model has not learnt to write an end token, so a line break counts too."""
+        is_base = not (self.prompts or self.prompts_for(task).chat)
+        return is_base and task.line_break != "join"
 
     @cached_property
     def _line_break_tokens(self) -> list[int]:
         return [id_ for id_ in range(len(self.tokenizer)) if "\n" in self.tokenizer.decode([id_])]
 
-    def _prompts(self, task: TranslationOptions) -> Prompts:
+    def prompts_for(self, task: TranslationOptions) -> Prompts:
         own, langs = self.prompts, task.langs
         if own and not task.prompt:
             if task.examples:
@@ -84,16 +93,6 @@ class CausalBackend:
             langs = own.direction(langs)
         own = own or untrained_prompts(self.tokenizer, self.end_tokens, task.chat_template)
         return own.only(langs).extended(self.tokenizer, {langs: task.prompt}, task.system_prompt)
-
-    def _translation(
-        self, ids: list[int], ends: list[int], stops: frozenset[int], rule: LineBreak
-    ) -> Translation:
-        text = self.tokenizer.decode(ids[:-1] if ids[-1] in ends else ids).replace("\0", "")
-        first, line_break, rest = text.lstrip().partition("\n")
-        reached_limit, extra_lines = ids[-1] not in stops, bool(rest.strip())
-        if rule == "join":
-            return Translation(one_line(text), reached_limit, extra_lines)
-        return Translation(one_line(first), reached_limit and not line_break, extra_lines)
 
 
 def _expansion(tokenizer: Tokenizer, langs: Langs) -> float:

@@ -104,7 +104,7 @@ class Seq2SeqBackend:
     ) -> list[list[Translation]]:
         requests, stops = self.requests(sources, task), frozenset([self.tokenizer.end_id])
         outputs = self.decoder().decode(requests, task.search, stops, tick)
-        return [[self._translation(ids) for ids, _ in candidates] for candidates in outputs]
+        return [[self._translation(*each) for each in candidates] for candidates in outputs]
 
     def requests(self, sources: Sequence[str], task: TranslationOptions) -> list[Request]:
         if task.examples:
@@ -133,6 +133,6 @@ class Seq2SeqBackend:
             requests.append(Request(opening + source, min(limit, self._positions)))
         return requests
 
-    def _translation(self, ids: list[int]) -> Translation:
-        text = one_line(self.tokenizer.decode(ids).replace("\0", ""))
-        return Translation(text, ids[-1] != self.tokenizer.end_id)
+    def _translation(self, ids: list[int], log_prob: float) -> Translation:
+        text, reached_limit = self.tokenizer.decode(ids), ids[-1] != self.tokenizer.end_id
+        return Translation.of_output(one_line(text), "join", reached_limit, log_prob, len(ids))

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from llmmt.models.folders import ModelFolder
 from llmmt.report.history import Filtering, History, Overlap, Training
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import require_file
@@ -15,12 +14,14 @@ from llmmt.runtime.manifest import MANIFEST, Manifest, manifest_of
 from llmmt.stages.evaluate.systems import Systems
 
 
-def read_history(given: Sequence[Path], systems: Systems) -> History:
+def read_history(given: Sequence[Path], systems: Systems, server: str | None = None) -> History:
+    """`server` serves the models that name none of their own."""
     manifests = {file: Manifest.read(require_file(file)) for file in map(_named_manifest, given)}
     names = _short_names(list(manifests))
     for run, parts in systems.items():
         for langs, system in parts.items():
-            file = ModelFolder(system.path).path / MANIFEST if system.is_model else None
+            folder = system.folder(server)
+            file = folder.path / MANIFEST if folder else None
             if file and file.is_file() and file.resolve() not in manifests:
                 with suppress(LlmmtError):  # a model from elsewhere may have a file of that name
                     manifests[file.resolve()] = Manifest.read(file)

@@ -12,11 +12,13 @@ from llmmt.corpus.identify import UnknownDirection
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.spec import CorpusFiles, ReadingSettings, changed_options
 from llmmt.corpus.streams import uncompressed
-from llmmt.models.folders import ADAPTER_CONFIG, CONFIG, ModelName
+from llmmt.decode.server.address import ServerUrl
+from llmmt.models.folders import ModelFolder, ModelName
 from llmmt.report.evaluation import Gap
 from llmmt.runtime.errors import LlmmtError, suggestion
 from llmmt.runtime.settings import Escaped
 from llmmt.stages.evaluate.suite import SuiteEntry
+from llmmt.stages.translate.inputs import is_model_folder, served_folder
 from llmmt.stages.translate.stage import TranslateJob, TranslateSettings
 from llmmt.tokens.prompts import Template
 
@@ -41,7 +43,8 @@ class System(ReadingSettings):
     """A path alone, or a mapping of these. The reading options are for its `examples`."""
 
     path: ModelName
-    """A model's folder or hub name, a folder of output files, or one such file."""
+    """A model's folder or hub name, a folder of output files, or one such file. With a server,
+    the name that it knows."""
     translate: TranslateSettings | None = None
     """Its own way of translating, in place of the job's."""
     examples: CorpusFiles | None = None
@@ -50,6 +53,10 @@ class System(ReadingSettings):
     """Its own prompt. Its other translation settings stay."""
     system_prompt: Escaped | None = None
     """Its own system prompt, for a chat model."""
+    server: ServerUrl | None = None
+    """Its own OpenAI-compatible server."""
+    model_folder: ModelName | None = None
+    """A served model's folder or hub name, so that it is prompted as it was trained."""
 
     @model_validator(mode="before")
     @classmethod
@@ -63,10 +70,25 @@ class System(ReadingSettings):
         return Path(self.path).expanduser()
 
     @property
+    def is_served(self) -> bool:
+        """Whether it has a server of its own."""
+        return bool(self.server or (self.translate and self.translate.server))
+
+    @property
     def is_model(self) -> bool:
+        if self.is_served:
+            return True
         if self.local.exists():
-            return any((self.local / name).exists() for name in (CONFIG, ADAPTER_CONFIG))
+            return is_model_folder(self.local)
         return uncompressed(self.local).suffix != ".txt"
+
+    def folder(self, shared_server: str | None = None) -> ModelFolder | None:
+        """None for outputs, and for a served model whose folder is not at hand."""
+        if not self.is_model:
+            return None
+        if self.is_served or (shared_server and not self.translate):
+            return served_folder(self.path, self.model_folder)
+        return ModelFolder(self.path)
 
 
 Systems = dict[Run, dict[Langs | None, System]]
@@ -82,9 +104,9 @@ def with_setting(
         keys = [key for key in named if re.match(f"{re.escape(name)}($|[@:])", key)]
         if not keys:
             raise LlmmtError(f"{setting}: {name!r} is no system. {suggestion(name, named)}")
-        if not any(named[key].is_model for key in keys):
-            raise LlmmtError(f"{setting}: {name} is not a model, so it takes no prompt.")
         changed |= {key: changed[key].model_copy(update={setting: value}) for key in keys}
+        if not any(changed[key].is_model for key in keys):
+            raise LlmmtError(f"{setting}: {name} is not a model, so it takes none.")
     return changed
 
 
@@ -148,7 +170,8 @@ class Outputs:
     def _add_model(self, run: Run, system: System, entries: Sequence[SuiteEntry]) -> None:
         langs, settings = entries[0].langs, system.translate or self.settings
         given = {"model": system.path, "langs": langs, "examples": system.examples}
-        given |= system.model_dump(include={"prompt", "system_prompt"}, exclude_none=True)
+        own = {"prompt", "system_prompt", "server", "model_folder"}
+        given |= system.model_dump(include=own, exclude_none=True)
         if system.examples:
             given |= changed_options(self.reading) | changed_options(system)
         job = TranslateJob.parse(

@@ -81,8 +81,9 @@ def gather_translations(
     for (run, name), file in files.items():
         if file not in to_make:
             texts[name].outputs[str(run)] = _read_outputs(file, texts[name], encoding)
-    # Jobs that share a model must be consecutive, for it to load once.
-    jobs.sort(key=lambda job: (job.model, job.precision, job.batch_size or 0))
+    # Jobs that share a model must be consecutive, for it to load once. Servers go first, so
+    # that one that is down costs no waiting.
+    jobs.sort(key=lambda job: (not job.server, job.model, job.precision, job.batch_size or 0))
     manifests = dict(zip((job.out for job in jobs), translate_all(jobs), strict=True))
     extra_lines = {}
     for (run, name), file in files.items():

@@ -42,6 +42,8 @@ def check_provenance(file: Path, langs: Langs, source: SourceText | None) -> Sou
     manifest = Manifest.describing(file)
     if not manifest or manifest.stage != "translate":
         return source
+    if manifest.settings.get("n_best"):
+        raise LlmmtError(f"{file} holds n-best lists. To score it, translate without --n-best.")
     remedy = f"Name the right file or, to score it anyway, remove {manifest_beside(file)}."
     made_for = Langs.stored(manifest.settings["langs"])
     if list(map(bare_code, made_for)) != list(map(bare_code, langs)):

@@ -6,43 +6,36 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
-from functools import partial
 from io import BytesIO
 from itertools import groupby, islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, Annotated, Any
 
+from pydantic import PositiveInt
+
 from llmmt.corpus.lines import checked_lines, read_lines
 from llmmt.corpus.spec import Encoding
-from llmmt.decode.backend import Backend, TranslationOptions
-from llmmt.decode.streams import ResumableFile, Tally, as_bytes, as_they_come
-from llmmt.metrics.comet.folder import CometFolder
-from llmmt.models.folders import ModelFolder
+from llmmt.decode.backend import Backend, Translation, TranslationOptions, best_of
+from llmmt.decode.streams import ResumableFile, Tally, as_bytes, as_json_lines, as_they_come
+from llmmt.metrics.optimised import inherit
 from llmmt.runtime.compression import open_for_writing
-from llmmt.runtime.devices import default_device
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.iteration import batched
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.progress import progress, say
 from llmmt.runtime.settings import Role, stage
-from llmmt.stages.translate.prompting import prompt_inputs
-from llmmt.stages.translate.provenance import text_fingerprint
-from llmmt.stages.translate.translator import (
-    TranslateSettings,
-    Translator,
-    TranslatorSettings,
+from llmmt.stages.translate.lines import (
     check_lines,
-    translate_lines,
+    translate_n_best,
     warn_of_extra_lines,
     warn_of_limit,
 )
+from llmmt.stages.translate.provenance import text_fingerprint
+from llmmt.stages.translate.settings import TranslateSettings, TranslatorSettings
 
-__all__ = ["TranslateJob", "TranslateSettings", "Translator", "translate", "translate_all"]
-
-_BLOCK_ROWS = {"cpu": 1024, "cuda": 16384}
-"""Lines are sorted, translated and saved in blocks that take this many rows of the batch."""
+__all__ = ["TranslateJob", "TranslateSettings", "release_gpu_memory", "translate", "translate_all"]
 
 
 class TranslateJob(TranslatorSettings, OutputJob):
@@ -53,33 +46,20 @@ class TranslateJob(TranslatorSettings, OutputJob):
     .gz, .xz, .bz2 or .zst. By default, standard output."""
     encoding: Encoding = "utf-8"
     """The text encoding of a source that is not UTF-8. Translations are always UTF-8."""
+    n_best: PositiveInt | None = None
+    """Write a JSON object for each line, with this many translations and their log-probabilities:
+    the best beams, samples with --temperature, or the best by --mbr or --rerank."""
 
     def output(self) -> Output:
         if self.source is None or self.out is None:
             raise ValueError("only a job from a file to a file has an output")
-        model = ModelFolder(self.model)
-        inputs = {"source": [self.source], "model": model.files, **prompt_inputs(self)}
-        if examples := self.open_examples():
-            inputs["examples"] = list(examples.files)
-        if self.mbr and self.utility == "comet":
-            inputs["comet_model"] = CometFolder(self.comet_model).files
-        normalize = partial(_settings_in_use, default_beam=None if model.is_seq2seq else 1)
-        return Output("translate", self, inputs, is_file=True, resumable=True, normalize=normalize)
+        inputs = {"source": [self.source], **self.inputs()}
+        return Output(
+            "translate", self, inputs, is_file=True, resumable=True, normalize=self.in_use
+        )
 
-
-def _settings_in_use(settings: dict[str, Any], default_beam: int | None) -> dict[str, Any]:
-    """Without those that the search ignores, so that changing one costs no translations."""
-    mbr = settings["mbr"]
-    beam = 1 if mbr else settings["beam"] or default_beam
-    is_used = {
-        "length_penalty": beam != 1,
-        "utility": mbr,
-        "epsilon": mbr,
-        "seed": mbr,
-        "comet_model": False,  # where it is used, its files are an input
-        **dict.fromkeys(["shots", "columns", "delimiter", "quotes", "sheet"], settings["examples"]),
-    }
-    return {name: x for name, x in settings.items() if is_used.get(name, True)} | {"beam": beam}
+    def as_written(self, lines: list[str], groups: list[list[Translation]]) -> bytes:
+        return as_json_lines(lines, groups) if self.n_best else as_bytes(map(best_of, groups))
 
 
 @stage(TranslateJob)
@@ -94,7 +74,7 @@ def translate(job: TranslateJob) -> Manifest | None:
         return None
     if job.source:
         return translate_all([job])[0]
-    job.task(job.open_backend(), job.langs)
+    job.task(job.open_backend(), job.langs, job.n_best)
     # A copy gives the input a fingerprint, by which an interrupted job is recognised.
     with NamedTemporaryFile(prefix="standard-input-") as copy:
         try:
@@ -113,8 +93,13 @@ def translate(job: TranslateJob) -> Manifest | None:
 
 def translate_all(jobs: Iterable[TranslateJob]) -> list[Manifest]:
     """Run jobs from file to file. Consecutive jobs share their model, loaded only if needed."""
-    groups = groupby(jobs, lambda job: (job.model, job.precision, job.batch_size))
+    groups = groupby(jobs, _backend_settings)
     return [manifest for _, alike in groups for manifest in _with_one_model(alike)]
+
+
+def _backend_settings(job: TranslateJob) -> tuple[Any, ...]:
+    served = (job.server, job.model_folder, job.server_fields) if job.server else ()
+    return job.model, job.precision, job.batch_size, *served
 
 
 def _with_one_model(jobs: Iterable[TranslateJob]) -> list[Manifest]:
@@ -128,22 +113,21 @@ def _with_one_model(jobs: Iterable[TranslateJob]) -> list[Manifest]:
         manifests.append(manifest)
     if backend:
         del backend
-        _release_gpu_memory()
+        release_gpu_memory()
     return manifests
 
 
-def _release_gpu_memory() -> None:
+def release_gpu_memory() -> None:
     """Empty torch's caching allocator, which would starve unbabel-comet or CTranslate2."""
-    import torch
-
-    if torch.cuda.is_initialized():
+    torch = sys.modules.get("torch")  # which a server does not need
+    if torch and torch.cuda.is_initialized():
         gc.collect()
         torch.cuda.empty_cache()
 
 
 def _to_file(job: TranslateJob, backend: Backend, output: Output) -> Manifest:
     (source,) = output.inputs["source"]
-    task = job.task(backend, job.langs)
+    task = job.task(backend, job.langs, job.n_best)
     total = _check_file(source, job.encoding, backend, task)
     source_text = text_fingerprint(read_lines(source, job.encoding))
     if source_text == text_fingerprint([]) and not job.overwrite and _holds_text(output):
@@ -158,12 +142,18 @@ def _to_file(job: TranslateJob, backend: Backend, output: Output) -> Manifest:
             say(f"translate: resuming after line {done:,}")
         lines = islice(read_lines(source, job.encoding), done, None)
         with progress(f"translating {source.name}", total, "lines", initial=done) as bar:
-            for block in batched(lines, _block_lines(task)):
-                file.append(block, translate_lines(backend, task, job, block, bar.update))
+            for block in batched(lines, job.block_lines(task)):
+                groups = translate_n_best(backend, task, job, block, bar.update)
+                file.tally.add(block, list(map(best_of, groups)))
+                file.append(job.as_written(block, groups))
         counts = file.tally.model_dump()
         numbers = counts.pop("extra_line_numbers")
         details = {"source_text": source_text, "extra_line_numbers": numbers}
+        if optimised := job.optimised_on:
+            details["optimised_on"] = [each.model_dump() for each in optimised]
         draft.manifest.results = counts | {"details": details}
+        if folder := job.folder:
+            inherit(draft.manifest, folder.path)
     _warn(file.tally)
     return draft.manifest
 
@@ -174,22 +164,22 @@ def _holds_text(output: Output) -> bool:
 
 def _to_stream(job: TranslateJob, out: IO[bytes]) -> None:
     backend, tally = job.open_backend(), Tally()
-    task = job.task(backend, job.langs)
+    task = job.task(backend, job.langs, job.n_best)
     if job.source:
         total = _check_file(job.source, job.encoding, backend, task)
-        blocks = batched(read_lines(job.source, job.encoding), _block_lines(task))
+        blocks = batched(read_lines(job.source, job.encoding), job.block_lines(task))
     else:
-        total, blocks = None, as_they_come(_standard_input(job.encoding), _block_lines(task))
+        total, blocks = None, as_they_come(_standard_input(job.encoding), job.block_lines(task))
     with redirect_stdout(sys.stderr), progress("translating", total, "lines") as bar:
         job.check()
         for block in blocks:
             if not job.source:
                 check_lines(backend, task, block, "Standard input", tally.lines)
-            translations = translate_lines(backend, task, job, block, bar.update)
+            groups = translate_n_best(backend, task, job, block, bar.update)
             bar.clear()
-            out.write(as_bytes(translations))
+            out.write(job.as_written(block, groups))
             out.flush()
-            tally.add(block, translations)
+            tally.add(block, list(map(best_of, groups)))
     _warn(tally)
 
 
@@ -213,10 +203,6 @@ def _check_file(source: Path, encoding: str, backend: Backend, task: Translation
             total += len(block)
             bar.update(len(block))
     return total
-
-
-def _block_lines(task: TranslationOptions) -> int:
-    return max(1, _BLOCK_ROWS[default_device().type] // task.search.width)
 
 
 def _warn(tally: Tally) -> None:

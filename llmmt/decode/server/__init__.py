@@ -1,0 +1,1 @@
+"""Translating through an OpenAI-compatible server."""
