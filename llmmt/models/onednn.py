@@ -1,7 +1,8 @@
 """Faster fp32 matrix products on a CPU, with the model left as it is.
 
-They run on the oneDNN kernel that torch.compile picks: on AMD cores, twice as fast as MKL's.
-That operator is private to torch, so it is tried once, and left alone if it is missing or changed.
+With AVX-512 they run on the oneDNN kernel that torch.compile picks: on AMD cores, twice as fast as
+MKL's. Without it, MKL's is faster.
+The operator is private to torch, so it is tried once, and left alone if it is missing or changed.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +24,11 @@ _PRODUCTS_WORTH_IT = 2**23
 
 def _is_usable(values: Tensor) -> bool:
     plain = values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return values.is_cpu and plain and torch.backends.mkldnn.is_available() and _works()
+    return values.is_cpu and plain and torch.backends.mkldnn.is_available() and _pays() and _works()
+
+
+def _pays() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _kernel(inputs: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
@@ -58,6 +63,18 @@ def weight_gradient(d_outputs: Tensor, inputs: Tensor) -> Tensor:
     if _is_usable(inputs) and inputs.numel() < d_outputs.numel():
         return linear(inputs.T, d_outputs.T).T
     return linear(d_outputs.T, inputs.T)
+
+
+def store_transposed(model: torch.nn.Module) -> None:
+    """Lay out the linear layers' weights by input, which MKL multiplies a tenth faster.
+
+    Their shapes and values stay. This is for a model that only decodes.
+    """
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear:
+            weight = layer.weight
+            if weight.is_cpu and weight.dtype == torch.float32 and not _is_usable(weight):
+                weight.data = weight.data.T.contiguous().T
 
 
 def fast_linear_layers(model: torch.nn.Module) -> AbstractContextManager[Any]:

@@ -139,7 +139,8 @@ class Scheduler:
     def _retire(self, entries: list[_Running], report: Download) -> None:
         """Free the slots that were done after a pass. Some may have been freed since."""
         done = report.wait()[0].tolist()
-        ended = [e for e in entries if done[e.slot] and self.running.get(e.slot) is e]
+        current = (entry for entry in entries if self.running.get(entry.slot) is entry)
+        ended = [entry for entry in current if done[entry.slot] or self._is_at_limit(entry)]
         if ended:
             slots = upload([entry.slot for entry in ended], self.steps.device)
             self.arriving.append((ended, self.strategy.outputs(slots)))
@@ -147,6 +148,10 @@ class Scheduler:
             for entry in ended:
                 self._release(entry)
             self.tick(before - len(self.sentences))
+
+    def _is_at_limit(self, entry: _Running) -> bool:
+        """The host knows this without a report, so even a faulty device cannot make it hang."""
+        return 1 + len(entry.pages) // self.search.rows >= self.requests[entry.sentence.index].limit
 
     def _release(self, entry: _Running) -> None:
         del self.running[entry.slot]
