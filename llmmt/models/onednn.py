@@ -20,6 +20,7 @@ from llmmt.models.comparison import agrees
 # Below either size the kernel's set-up costs more than it saves.
 _WEIGHTS_WORTH_IT = 2**17
 _PRODUCTS_WORTH_IT = 2**23
+_TOKENS_WORTH_TRANSPOSING = 3000
 
 
 def _is_usable(values: Tensor) -> bool:
@@ -65,12 +66,12 @@ def weight_gradient(d_outputs: Tensor, inputs: Tensor) -> Tensor:
     return linear(d_outputs.T, inputs.T)
 
 
-def store_transposed(model: torch.nn.Module) -> None:
-    """Lay out the linear layers' weights by input, which MKL multiplies a tenth faster.
+def transpose_weights_for(model: torch.nn.Module, tokens: int) -> None:
+    """Store the linear layers' weights by input, if decoding so many tokens repays the copy.
 
-    Their shapes and values stay. This is for a model that only decodes.
+    MKL multiplies those a tenth faster. Their shapes and values stay.
     """
-    for layer in model.modules():
+    for layer in model.modules() if tokens >= _TOKENS_WORTH_TRANSPOSING else ():
         if type(layer) is torch.nn.Linear:
             weight = layer.weight
             if weight.is_cpu and weight.dtype == torch.float32 and not _is_usable(weight):

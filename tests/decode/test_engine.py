@@ -6,7 +6,7 @@ from transformers import AutoModelForCausalLM
 
 from llmmt.decode import transfers
 from llmmt.decode.causal import engine, generate
-from llmmt.decode.causal.choice import causal_decoder
+from llmmt.decode.causal.choice import between_updates, causal_decoder
 from llmmt.decode.causal.engine import CausalEngine
 from llmmt.decode.causal.families import COVERED
 from llmmt.decode.causal.generate import Generate
@@ -15,6 +15,7 @@ from llmmt.decode.causal.probe import UnsupportedAttention
 from llmmt.decode.causal.scheduler import Scheduler
 from llmmt.decode.search import Request, Search
 from llmmt.decode.strategies import top_k
+from llmmt.models import onednn
 from llmmt.runtime.errors import LlmmtError
 from tests.decode.reference import (
     STOPS,
@@ -309,9 +310,22 @@ def test_a_diverged_model_is_an_error(base, load, search):
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch lacks oneDNN")
 @pytest.mark.parametrize("kind", ["gpt_neox", "llama"])
-def test_wide_layers_run_on_onednn_with_the_same_outputs(lively, load, kind):
+def test_wide_layers_run_on_onednn_with_the_same_outputs(lively, load, kind, monkeypatch):
+    monkeypatch.setattr(onednn, "_pays", lambda: True)
     model, requests = load(lively(kind, intermediate_size=4096)), uneven_requests(4)
     with torch.profiler.profile() as profile:
         outputs = decode(CausalEngine(model), requests, Search())
     assert "mkldnn::_linear_pointwise" in {event.name for event in profile.events()}
     assert outputs == [[generate_alone(model, request, STOPS)] for request in requests]
+
+
+def test_a_long_job_transposes_weights_unless_the_model_is_in_training(base, load, monkeypatch):
+    monkeypatch.setattr(onednn, "_pays", lambda: False)
+    monkeypatch.setattr(onednn, "_TOKENS_WORTH_TRANSPOSING", 100)
+    model, requests = load(base), uneven_requests(6)
+    expected = [[generate_alone(model, request, STOPS)] for request in requests]
+    with between_updates(model) as decoder:
+        assert decode(decoder, requests, Search()) == expected
+    assert all(weight.is_contiguous() for weight in model.parameters())
+    assert decode(causal_decoder(model), requests, Search()) == expected
+    assert not model.get_output_embeddings().weight.is_contiguous()

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from llmmt.decode.causal import attention, engine
+from llmmt.decode.causal import engine, gathered_attention
 from llmmt.decode.causal import trial as decoding_trial
 from llmmt.decode.causal.engine import CausalEngine
 from llmmt.decode.causal.trial import try_engine
@@ -42,12 +42,12 @@ def refused(step):
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
-    """Offers every short cut, with the portable kernel in place of Triton's."""
+    """Offers every short cut, with the gathering kernel in place of Triton's."""
     offered = [(True, True), (True, False), (False, False)]
     monkeypatch.setattr(decoding_trial, "short_cuts", lambda model: offered)
     monkeypatch.setattr(decoding_trial, "compile_problem", lambda device_type: None)
     monkeypatch.setattr(engine, "waits_for_device", lambda model: False)
-    monkeypatch.setattr(CausalEngine, "kernel", lambda self: attention.portable_kernel)
+    monkeypatch.setattr(CausalEngine, "kernel", lambda self: gathered_attention.gathering_kernel)
     monkeypatch.setattr(CausalEngine, "recorder", lambda self: None)
 
 
@@ -68,19 +68,23 @@ def test_cuda_graphs_stay_on_only_if_they_replay_rightly(
 
 def test_a_kernel_that_mixes_up_beams_is_turned_off(model, as_on_a_gpu, monkeypatch):
     def blind(placement):
-        return attention.portable_kernel(replace(placement, ancestry=None))
+        return gathered_attention.gathering_kernel(replace(placement, ancestry=None))
 
     monkeypatch.setattr(
-        CausalEngine, "kernel", lambda self: blind if self.triton else attention.portable_kernel
+        CausalEngine,
+        "kernel",
+        lambda self: blind if self.triton else gathered_attention.gathering_kernel,
     )
     assert "batching on, Triton attention off" in str(try_engine(model))
 
 
 def test_attention_that_ignores_its_mask_turns_the_engine_off(model, monkeypatch):
     assert try_engine(model).engine
-    attend = attention.scaled_dot_product_attention
+    attend = gathered_attention.scaled_dot_product_attention
     monkeypatch.setattr(
-        attention, "scaled_dot_product_attention", lambda q, k, v, *_, **__: attend(q, k, v)
+        gathered_attention,
+        "scaled_dot_product_attention",
+        lambda q, k, v, *_, **__: attend(q, k, v),
     )
     assert "continuous batching off" in str(try_engine(model))
 

@@ -50,7 +50,7 @@ def their_vectors(folder, texts):
 @pytest.mark.parametrize("onednn", [True, False])
 def test_lealla_gives_its_pooler_output_and_not_the_mean(lealla, texts, monkeypatch, onednn):
     monkeypatch.setattr(sentences, "_TOKENIZED_AT_ONCE", 50)
-    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: onednn)
+    monkeypatch.setattr("llmmt.models.onednn._pays", lambda: onednn)
     options = {"padding": True, "truncation": True, "max_length": 96, "return_tensors": "pt"}
     inputs = AutoTokenizer.from_pretrained(lealla)(texts, **options)
     expected = normalize(AutoModel.from_pretrained(lealla)(**inputs).pooler_output)

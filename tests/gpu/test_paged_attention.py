@@ -5,9 +5,10 @@ import os
 import pytest
 import torch
 
-from llmmt.decode.causal.attention import portable_kernel
 from llmmt.decode.causal.engine import CausalEngine
+from llmmt.decode.causal.gathered_attention import gathering_kernel
 from llmmt.decode.causal.kv_cache import CacheShape, KVCache, Placement
+from llmmt.decode.causal.sparse_attention import cpu_kernel
 from llmmt.decode.search import Search
 from tests.decode.reference import STOPS, decode, generate_alone, uneven_requests
 from tests.decode.traced import plain_attention
@@ -64,7 +65,7 @@ def test_kernels_equal_plain_attention(
         torch.randn(shape, generator=torch.Generator().manual_seed(1)).to(dtype).transpose(0, 1)
     )
     expected = plain_attention(plain, queries, plain.cache.layers[0], size**-0.5, window, cap)
-    for kernel in (triton_kernel, portable_kernel):
+    for kernel in (triton_kernel, gathering_kernel, *[cpu_kernel] * (device.type == "cpu")):
         found = kernel(here)(queries.to(device), here.cache.layers[0], size**-0.5, window, cap)
         tolerance = 1e-5 if dtype == torch.float32 else 5e-3
         assert torch.allclose(found.cpu().float(), expected, atol=tolerance)

@@ -140,7 +140,8 @@ def test_fp8_rounds_the_gradient_a_little_and_saves_an_ordinary_model(
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(256, 512), (512, 256)])
-def test_onednn_layers_give_pytorchs_gradients(inputs, outputs):
+def test_onednn_layers_give_pytorchs_gradients(monkeypatch, inputs, outputs):
+    monkeypatch.setattr(onednn, "_pays", lambda: True)
     torch.manual_seed(0)
     layer, values = torch.nn.Linear(inputs, outputs), torch.randn(3, 5, inputs, requires_grad=True)
     wanted = (values, layer.weight, layer.bias)
@@ -157,6 +158,7 @@ def test_onednn_layers_give_pytorchs_gradients(inputs, outputs):
 
 @pytest.mark.parametrize("changed", [None, lambda inputs, weight, *_, **__: inputs @ weight.T + 1])
 def test_linear_layers_go_on_without_a_missing_or_changed_onednn(monkeypatch, changed):
+    monkeypatch.setattr(onednn, "_pays", lambda: True)
     monkeypatch.setattr(onednn, "_kernel", changed)
     monkeypatch.setattr(onednn, "_works", onednn._works.__wrapped__)
     layer, values = torch.nn.Linear(512, 512), torch.randn(3, 512)

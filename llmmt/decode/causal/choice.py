@@ -17,23 +17,25 @@ from llmmt.decode.search import Decoder, Hypothesis, OnProgress, Request, Search
 from llmmt.runtime.progress import say
 
 
-def causal_decoder(model: Any, max_rows: int | None = None, compiles: bool = True) -> Decoder:
-    decoder = _engine(model, max_rows, compiles) or Generate(model, max_rows)
+def causal_decoder(model: Any, max_rows: int | None = None, in_training: bool = False) -> Decoder:
+    decoder = _engine(model, max_rows, in_training) or Generate(model, max_rows)
     if length := steady_length(model.config):
         return ByLength(decoder, length, Generate(model, max_rows=1))
     return decoder
 
 
-def _engine(model: Any, max_rows: int | None, compiles: bool) -> CausalEngine | None:
+def _engine(model: Any, max_rows: int | None, in_training: bool) -> CausalEngine | None:
     if not covers(model.config):
         return None
     try:
         path = decoding_path(model)
-        engine = CausalEngine(model, max_rows, path.triton, path.cuda_graphs)
+        engine = CausalEngine(
+            model, max_rows, path.triton, path.cuda_graphs, in_training=in_training
+        )
     except UnsupportedAttention as reason:
         say(f"Decoding with transformers' generate, because {reason}.")
         return None
-    if compiles and path.triton:
+    if path.triton and not in_training:
         engine.may_compile = partial(try_compiled_blocks, model, path)
     return engine if path.engine else None
 
@@ -47,7 +49,7 @@ def between_updates(model: Any) -> Iterator[Decoder]:
     inner = model.get_base_model() if hasattr(model, "get_base_model") else model
     try:
         with torch.compiler.set_stance("force_eager"):  # compiled blocks know only training shapes
-            yield causal_decoder(inner, compiles=False)
+            yield causal_decoder(inner, in_training=True)
     finally:
         model.train(was_training)
 

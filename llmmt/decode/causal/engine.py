@@ -11,18 +11,20 @@ from typing import Any
 import torch
 from torch.nn.attention import sdpa_kernel
 
-from llmmt.decode.causal.attention import ATTENTION, Kernel, portable_kernel
+from llmmt.decode.causal.attention import ATTENTION, Kernel
+from llmmt.decode.causal.gathered_attention import gathering_kernel
 from llmmt.decode.causal.graphs import CudaGraphs, Recorder
 from llmmt.decode.causal.kv_cache import CacheShape, KVCache
 from llmmt.decode.causal.probe import PROBE, probe_attention, waits_for_device
 from llmmt.decode.causal.scheduler import LIKELY_SHARE, Scheduler, pages_for, shared_opening
+from llmmt.decode.causal.sparse_attention import cpu_kernel
 from llmmt.decode.causal.steps import CausalSteps
 from llmmt.decode.memory import LOGIT_BYTES, free_memory, returning_memory
 from llmmt.decode.search import Hypothesis, OnProgress, Request, Search
 from llmmt.decode.strategies import Strategy, new_strategy
 from llmmt.models.attention import ANY_SHAPE_KERNELS
 from llmmt.models.fast import blocks_of
-from llmmt.models.onednn import fast_linear_layers
+from llmmt.models.onednn import fast_linear_layers, transpose_weights_for
 from llmmt.runtime.errors import LlmmtError
 
 MOST_ROWS = {"cpu": 128, "cuda": 1024}
@@ -44,6 +46,8 @@ class CausalEngine:
     compiled: bool = False
     may_compile: Callable[[], bool] | None = None
     """Asked once, when the calls so far have had enough work for compiled blocks to pay."""
+    in_training: bool = False
+    """Then its weights must stay where they are."""
 
     def __post_init__(self) -> None:
         """Raises `UnsupportedAttention` if the engine would not compute what the model does."""
@@ -61,6 +65,8 @@ class CausalEngine:
         self._work += tokens * self.shape.layers * self.model.config.hidden_size
         if self.may_compile and self._work >= _WORK_WORTH_COMPILING:
             self.compiled, self.may_compile = self.may_compile(), None
+        if not self.in_training:
+            transpose_weights_for(self.model, tokens)
         with (
             returning_memory(self.model.device),
             self._attending_with(ATTENTION),
@@ -74,7 +80,7 @@ class CausalEngine:
 
     def kernel(self) -> Kernel:
         if not self.triton:
-            return portable_kernel
+            return cpu_kernel if self.model.device.type == "cpu" else gathering_kernel
         from llmmt.decode.causal.triton_attention import triton_kernel
 
         return triton_kernel

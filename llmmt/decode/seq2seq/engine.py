@@ -20,7 +20,7 @@ from llmmt.decode.seq2seq.steps import Seq2SeqSteps
 from llmmt.decode.strategies import new_strategy
 from llmmt.decode.transfers import PASSES_AHEAD, Download, upload
 from llmmt.models.attention import ANY_SHAPE_KERNELS
-from llmmt.models.onednn import fast_linear_layers
+from llmmt.models.onednn import fast_linear_layers, transpose_weights_for
 from llmmt.runtime.iteration import batched
 
 _MOST_ROWS = {"cpu": 512, "cuda": 8192}
@@ -36,12 +36,12 @@ class Seq2SeqEngine:
     defaults: GenerationDefaults
     max_rows: int | None = None
 
-    @torch.inference_mode()
     def decode(
         self, requests: Sequence[Request], search: Search, stops: frozenset[int], tick: OnProgress
     ) -> list[list[Hypothesis]]:
         outputs: dict[int, list[Hypothesis]] = {}
         waiting = sorted(range(len(requests)), key=lambda index: -len(requests[index].prompt))
+        transpose_weights_for(self.model, search.width * sum(len(r.prompt) for r in requests))
         device = self.model.device
         memory = free_memory(device) * 2 // 3  # the encoder's activations take more than a step's
         with (
@@ -68,6 +68,7 @@ class Seq2SeqEngine:
         rows = self.max_rows or _MOST_ROWS[self.model.device.type]
         return max(1, min(rows // search.width, memory // (cache + logits)))
 
+    @torch.inference_mode()
     def _search(
         self, batch: list[Request], search: Search, stops: frozenset[int], tick: OnProgress
     ) -> list[list[Hypothesis]]:

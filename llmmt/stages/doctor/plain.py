@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy, linear
 from transformers import AutoModel, AutoModelForCausalLM
 
 from llmmt.metrics.comet.cache import Segment
-from llmmt.metrics.comet.model import sparsemax
+from llmmt.metrics.comet.network import sparsemax
 
 
 def causal_lm(folder: Path) -> Any:

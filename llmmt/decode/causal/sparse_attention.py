@@ -1,0 +1,72 @@
+"""The CPU's attention kernel for decode steps, which reads the pages where they lie.
+
+The scores are a sparse matrix, with a row for each token and head and a column for each key in the
+cache. Nothing is gathered or padded, which makes it over twice as fast as SDPA on a step.
+"""
+
+import warnings
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from llmmt.decode.causal.attention import Reader
+from llmmt.decode.causal.gathered_attention import gathering_kernel
+from llmmt.decode.causal.kv_cache import SPARE_PAGE, Placement
+
+warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module=__name__)
+
+
+def cpu_kernel(placement: Placement) -> Reader:
+    """A `Kernel`. A prefill has many queries for each key, which dense products serve better."""
+    is_step = placement.most_tokens == 1 or placement.ancestry is not None
+    is_fp32 = placement.cache.layers[0].dtype == torch.float32  # sparse products take no other
+    return _sparse_kernel(placement) if is_step and is_fp32 else gathering_kernel(placement)
+
+
+def _sparse_kernel(placement: Placement) -> Reader:
+    longest, tokens = int(placement.lengths.max()), placement.most_tokens
+    is_listed = (torch.arange(longest) < placement.lengths[:, None]).repeat_interleave(tokens, 0)
+    if placement.ancestry is not None:
+        is_listed &= placement.ancestry[:, :longest]
+    listed = placement.table[:, :longest].repeat_interleave(tokens, 0)
+    pages = listed.where(is_listed, SPARE_PAGE).long().sort().values  # as CSR wants its columns
+    distances = placement.positions[:, None] - placement.cache.positions[pages]
+    size, _, heads, _ = placement.cache.layers[0].shape
+
+    @cache
+    def pattern(window: int, query_heads: int) -> tuple[Tensor, Tensor]:
+        """Which scores exist, and the row of each."""
+        is_visible = ((pages != SPARE_PAGE) & (distances < window))[:, None]
+        head = torch.arange(query_heads) // (query_heads // heads)
+        columns = (2 * heads * pages[:, None] + head[:, None]).masked_select(is_visible)
+        counts = is_visible.sum(-1).expand(-1, query_heads).flatten()
+        starts = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+        shape = (len(counts), size * 2 * heads)
+        empty = torch.zeros(len(columns))
+        matrix = torch.sparse_csr_tensor(starts, columns, empty, shape, check_invariants=False)
+        return matrix, torch.repeat_interleave(counts)
+
+    def read(queries: Tensor, layer: Tensor, scale: float, window: int, cap: float) -> Tensor:
+        matrix, rows = pattern(window, queries.shape[1])
+        starts, vectors = matrix.crow_indices(), layer.flatten(0, 2)
+        scores = torch.sparse.sampled_addmm(
+            matrix, queries.flatten(0, 1), vectors.T, alpha=scale
+        ).values()
+        if cap:
+            scores = cap * torch.tanh(scores / cap)
+        highest = torch.segment_reduce(scores, "max", offsets=starts, unsafe=True)
+        weights = (scores - highest.index_select(0, rows)).exp_()
+        totals = torch.segment_reduce(weights, "sum", offsets=starts, unsafe=True)
+        # A value lies `heads` vectors after its key.
+        mixed = embedding_bag(
+            matrix.col_indices(),
+            vectors[heads:],
+            starts[:-1],
+            mode="sum",
+            per_sample_weights=weights,
+        )
+        return (mixed / totals.clamp_(min=1)[:, None]).view(queries.shape)
+
+    return read
