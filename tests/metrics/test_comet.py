@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,15 @@ def test_each_text_is_encoded_once_and_a_new_system_costs_only_itself(models, en
     after = compare(models / "sparsemax", systems | {"third": ["new", *OUTPUTS[1:]]})
     assert sorted(encoded_texts) == sorted([SOURCES[0], REFERENCES[0], "new"])
     assert after.scores[:2] == before.scores
+
+
+@pytest.mark.parametrize("name", ["sparsemax", "kiwi"])
+def test_a_model_is_freed_at_once_as_the_fp32_one_of_a_trial_must_be(models, name):
+    metric = Comet(str(models / name))
+    metric.load()
+    model = weakref.ref(metric.model)
+    del metric
+    assert model() is None
 
 
 def test_changed_weights_miss_the_cache(copy):

@@ -1,6 +1,7 @@
 """COMET's regression models, with or without a reference, which embed each text on its own."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 
 import torch
@@ -38,7 +39,9 @@ class CometModel:
         self._network = network = Network(folder, dtype, device)
         self._reads_reference = folder.needs_reference
         tokenizer = folder.encoder / "tokenizer.json"
-        self.encoder = SentenceEncoder(tokenizer, network.max_tokens, network.bert, self._pool)
+        # Not a method: in a reference cycle, the weights would stay on the device after `del`.
+        pool = partial(_mean_pool, network)
+        self.encoder = SentenceEncoder(tokenizer, network.max_tokens, network.bert, pool)
         if folder.is_wmt22_comet_da:
             self._require_published_scores(folder, _TOLERANCES[dtype])
 
@@ -62,11 +65,6 @@ class CometModel:
             tables.append(self._estimate(encoded, rows).view(len(texts), -1))
         return [table.double().cpu().numpy() for table in tables]
 
-    def _pool(self, batch: PackedSentences) -> Tensor:
-        # Upstream zeroes the padding token even where the text itself holds "<pad>".
-        is_padding = batch.ids == self._network.pad_id
-        return batch.means(self._network.mixed_states(batch).masked_fill_(is_padding[:, None], 0))
-
     def _estimate(self, encoded: Encoded[str], rows: Sequence[Sequence[str]]) -> Tensor:
         """A score for each row of source, translation and any reference."""
         scores = []
@@ -88,3 +86,9 @@ class CometModel:
                     f"{published}. Download it again, or run it with --comet-scorer unbabel. "
                     "If it is another model, give its folder another name."
                 )
+
+
+def _mean_pool(network: Network, batch: PackedSentences) -> Tensor:
+    # Upstream zeroes the padding token even where the text itself holds "<pad>".
+    is_padding = batch.ids == network.pad_id
+    return batch.means(network.mixed_states(batch).masked_fill_(is_padding[:, None], 0))
