@@ -8,7 +8,7 @@ from llmmt.stages.evaluate.texts import Texts
 
 def optimised_outputs(outputs: Outputs, texts: Texts) -> dict[tuple[str, str], list[Optimised]]:
     """By run and set, from the manifests of the translations and of the models that made them."""
-    models = {job.out: ModelFolder(job.model) for job in outputs.jobs}
+    models = {job.out: job.folder for job in outputs.jobs}
     return {
         (str(run), name): distinct([*_of_weights(models.get(file)), *of_translations(file)])
         for (run, name), file in outputs.files.items()

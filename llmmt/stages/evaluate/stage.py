@@ -10,9 +10,11 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from llmmt.corpus.languages import Directions
 from llmmt.corpus.spec import CORPUS_TYPES, ReadingSettings
+from llmmt.decode.server.address import ServerUrl
 from llmmt.metrics.comet.folder import DEFAULT_COMET
 from llmmt.metrics.optimised import Optimised, distinct, flattering
 from llmmt.metrics.scorer import ScoreSettings
+from llmmt.models.folders import ModelName
 from llmmt.report.evaluation import Column, Gap, Result, Sample, Sentences
 from llmmt.report.files import REPORT_FILES
 from llmmt.report.terminal import PrintableEvaluation
@@ -39,7 +41,7 @@ class EvaluateSettings(ScoreSettings, TranslateSettings):
     resamples: Annotated[int, Field(ge=100, le=1_000_000)] = 10_000
     """How many bootstrap resamples to draw. Holm's correction needs 20 or more for each test."""
     mbr_seed: NonNegativeInt = 0
-    """The seed of --mbr's sampling."""
+    """The seed of sampling, for --mbr, --rerank and --temperature."""
     mbr_comet_model: str = DEFAULT_COMET
     """The COMET model for --mbr."""
 
@@ -82,6 +84,10 @@ class EvaluateJob(EvaluateSettings, ReadingSettings):
     """A prompt for one system, as in 'base=Into French: {source}'. --prompt is for all."""
     system_prompts: Annotated[dict[str, Escaped], BeforeValidator(split_assignments)] = {}
     """A system prompt for one chat model, as NAME=TEXT. --system-prompt is for all."""
+    servers: Annotated[dict[str, ServerUrl], BeforeValidator(split_assignments)] = {}
+    """A server for one system, as NAME=URL. --server is for all."""
+    model_folders: Annotated[dict[str, ModelName], BeforeValidator(split_assignments)] = {}
+    """A served system's folder or hub name, as NAME=PATH, to prompt it as it was trained."""
     baseline: str | None = None
     """The system that every other is tested against."""
     curves: Annotated[dict[str, dict[str, NonNegativeInt]], BeforeValidator(_split_curves)] = {}
@@ -107,7 +113,9 @@ class EvaluateJob(EvaluateSettings, ReadingSettings):
 @stage(EvaluateJob)
 def evaluate(job: EvaluateJob) -> PrintableEvaluation:
     """Compare systems on a suite of test sets, and write the report."""
-    named = with_setting(job.system, "prompt", job.prompts)
+    named = with_setting(job.system, "server", job.servers)
+    named = with_setting(named, "model_folder", job.model_folders)
+    named = with_setting(named, "prompt", job.prompts)
     named = with_setting(named, "system_prompt", job.system_prompts)
     systems, suite = parse_systems(named), job.suite.entries(job.langs)
     job = _with_possible_metrics(job, suite)
@@ -116,7 +124,7 @@ def evaluate(job: EvaluateJob) -> PrintableEvaluation:
     outputs = Outputs(job.out, job.translation, job, job.overwrite, job.redo)
     for run, parts in systems.items():
         outputs.add(run, parts, suite)
-    history = read_history(job.manifests, systems)
+    history = read_history(job.manifests, systems, job.server)
     ScoreSettings.check(job)
     with ReportFolder.held(job.out, job.overwrite) as folder:
         folder.require_free(REPORT_FILES)
