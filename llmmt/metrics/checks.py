@@ -81,7 +81,7 @@ class FaultFinder:
             return False
         if references:
             return not any(map(self._language.is_foreign, references))
-        return not _is_name(source)
+        return comparable(output) != _plain_source(source) or not _is_name(source)
 
     def _is_cut_off(self, source: str, output: str, references: Sequence[str]) -> bool:
         if references:

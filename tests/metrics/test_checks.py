@@ -49,6 +49,7 @@ def test_faults_of_detail_count_together_but_not_in_a_spoilt_line():
         ("New York", "New York", None),
         ("12:30 www.example.org/a-page", "12:30 www.example.org/a-page", None),
         ("Thank You.", "Thank You.", "copied"),
+        ("New York", REFERENCE, "wrong_language"),
         ("see above", "See above", "copied"),
         (REFERENCE, "Der Lehrer kaufte", "cut_off"),
         (REFERENCE, "Er kaufte es.", None),

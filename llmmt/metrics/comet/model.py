@@ -9,14 +9,12 @@ from torch import Tensor
 
 from llmmt.metrics.comet.cache import Segment, SegmentScore
 from llmmt.metrics.comet.folder import CometFolder
-from llmmt.metrics.comet.network import Network, sparsemax
+from llmmt.metrics.comet.network import Network
 from llmmt.metrics.ngrams import Floats
 from llmmt.models.encoders.bert import PackedSentences
 from llmmt.models.encoders.sentences import Advance, Encoded, SentenceEncoder
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.iteration import batched
-
-__all__ = ["PUBLISHED_SCORES", "CometModel", "sparsemax"]
 
 _ESTIMATED_AT_ONCE = 1024
 _REFERENCE = "Can it be delivered between 10 to 15 minutes?"
