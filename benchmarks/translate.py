@@ -19,6 +19,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import deepcopy
 from dataclasses import fields
 from functools import partial
 from importlib.util import find_spec
@@ -240,7 +241,9 @@ def main(options: argparse.Namespace, work: Path) -> None:
         if options.few:
             start_up(options, model)
     model.generation_config = GenerationConfig()
-    backend = CausalBackend(partial(causal_decoder, model), tokenizer, prompts, POSITIONS)
+    # On a CPU the engine lays its model's weights out anew, which the peers must not inherit.
+    own_model = deepcopy(model) if device.type == "cpu" else model
+    backend = CausalBackend(partial(causal_decoder, own_model), tokenizer, prompts, POSITIONS)
     requests = backend.requests([pair.source for pair in pairs], TranslationOptions(langs))
     warm_up = [each._replace(limit=WARM_UP_TOKENS) for each in requests[-WARM_UP_SENTENCES:]]
     requests, pairs = requests[:-WARM_UP_SENTENCES], pairs[:-WARM_UP_SENTENCES]
