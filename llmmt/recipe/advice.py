@@ -2,16 +2,23 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, get_args
 
 from llmmt.corpus.spec import ReadingSettings
 from llmmt.recipe.schema import System
+from llmmt.recipe.steps import RecipeStep
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.settings import Settings
 
 _OPTION = re.compile(r"(?<![\w-])--(no-)?([a-z][a-z\d-]*)(?: (\d[\w.]*\w|\d|[a-z]+\d+)\b)?")
 _OTHER_COMMAND = re.compile(r"(`[^`]*`)")
+
+
+def about(step: RecipeStep) -> AbstractContextManager[None]:
+    """Errors name the step, and give their advice as settings of the recipe."""
+    place = str(step.out.relative_to(step.out.parent.parent))
+    return in_recipe_terms(place, {step.section: type(step.job)} if step.section else {})
 
 
 @contextmanager
@@ -33,7 +40,10 @@ def _as_setting(option: re.Match[str], sections: Mapping[str, type[Settings]]) -
     if name in ReadingSettings.model_fields:
         return f"the corpus's `{name}{assigned}`"
     if name in ("dev", "replay", "mono_dev"):
-        return f"`data.{'sft_dev' if name == 'dev' and 'sft' in sections else name}`"
+        own = [f"{stage}_dev" for stage in ("sft", "align") if name == "dev" and stage in sections]
+        return f"`data.{next(iter(own), name)}`"
+    if name in ("back", "triples"):
+        return f"the item's `{name}`"
     if name in ("langs", "directions", "baseline", "gpus"):
         return f"`{name}{assigned}`"
     for key, settings in sections.items():

@@ -1,6 +1,7 @@
 """`llmmt run --dry-run`: each step's state, time and disk, and what would be downloaded."""
 
 import math
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,9 @@ from llmmt.recipe.states import State, step_states
 from llmmt.report.layout import aligned, duration, size_in_bytes
 from llmmt.runtime.distributed import process_group
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.settings import Settings
+from llmmt.stages.data.synthesize.settings import SynthesizeJob
+from llmmt.stages.llm.align.settings import AlignJob
 
 if TYPE_CHECKING:
     from llmmt.train.planning.hardware import Hardware
@@ -32,6 +36,8 @@ class DryRun(BaseModel):
     """Where each corpus is, or would come from."""
     models: list[str]
     """Fetched from the hub, unless they are folders or already cached."""
+    servers: dict[str, str] = {}
+    """The URL that each served system's text would be sent to."""
 
     def __str__(self) -> str:
         rows = [["step", "state", "time", "disk"]]
@@ -53,6 +59,7 @@ class DryRun(BaseModel):
             reasons,
             ["Data:", *data],
             ["Models:", *(f"  {name}" for name in self.models)],
+            [f"{name} translates on {url}." for name, url in self.servers.items()],
             [total],
         ]
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
@@ -87,6 +94,21 @@ def most_disk(estimates: list[Estimate]) -> float:
     return sum(x.disk for x in estimates) + max((x.working_disk for x in estimates), default=0)
 
 
+def _models_of(job: Settings) -> list[str | None]:
+    """The models that a job loads."""
+    keys = ["model_folder"] if getattr(job, "server", None) else ["model", "encoder"]
+    metrics: list[str] = ["qe"] * (getattr(job, "min_qe", None) is not None)
+    if isinstance(job, AlignJob):
+        metrics += job.reward_weights
+    if isinstance(job, SynthesizeJob):
+        metrics += [x.metric for x in job.optimised_on]
+    return [*(getattr(job, key, None) for key in keys), *_metric_models(job, metrics)]
+
+
+def _metric_models(job: Settings, metrics: Collection[str]) -> list[str]:
+    return [getattr(job, f"{name}_model") for name in ("comet", "qe") if name in metrics]
+
+
 def dry_run(graph: Graph) -> DryRun:
     hardware, states = hardware_for(graph.recipe, may_assume=True), step_states(graph.steps)
     if any(state.name == "running" for state in states.values()):
@@ -104,9 +126,9 @@ def dry_run(graph: Graph) -> DryRun:
         estimate = estimator.evaluation()
     listed.append(("evaluate", evaluation.out, State("to do"), estimate))
 
-    named = [getattr(step.job, key, None) for step in graph.steps for key in ("model", "encoder")]
-    named += [system.path for system in evaluation.system.values()]
-    named += [evaluation.comet_model] * ("comet" in evaluation.metrics)
+    named = [name for step in graph.steps for name in _models_of(step.job)]
+    named += [system.path for system in evaluation.system.values() if not system.is_served]
+    named += _metric_models(evaluation, evaluation.metrics)
     models = [x for x in dict.fromkeys(named) if x and x != "none" and not graph.steps.making(x)]
     estimates = [estimate for *_, estimate in listed if estimate]
     return DryRun(
@@ -119,6 +141,8 @@ def dry_run(graph: Graph) -> DryRun:
         devices=f"{hardware.count} x {hardware.name}",
         seconds=sum(estimate.seconds for estimate in estimates),
         disk=most_disk(estimates),
-        data={f"{x} {x.langs}": str(x.availability(langs_of(x))) for x in graph.data + graph.tests},
+        data={f"{x} {x.langs}": str(x.availability(langs_of(x))) for x in graph.data + graph.tests}
+        | {str(file): "at hand" if file.is_file() else "missing" for file in graph.texts},
         models=models,
+        servers={n: x.serving["server"] for n, x in graph.recipe.systems.items() if x.serving},
     )

@@ -61,6 +61,7 @@ class EarlierJob:
     def model_differences(self, job: OutputJob) -> list[str]:
         """How `job` differs in settings or parent from this, if this is a finished model."""
         is_model = isinstance(job, TrainSettings) or "model" in type(job).model_fields
+        is_model = is_model and self.stage != "synthesize"  # whose `model` is only its teacher
         if not is_model or type(job) is not type(self.job) or not manifest_of(self.path).exists():
             return []
         folder = self.path.parent.parent

@@ -6,6 +6,7 @@ Corpora count in full until they are filtered, so the figures lean high.
 import math
 from contextlib import suppress
 from functools import reduce
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,19 +17,24 @@ from llmmt.models.encoders.folder import LEALLA
 from llmmt.models.folders import ModelFolder
 from llmmt.recipe.graph import Graph
 from llmmt.recipe.sizes import ModelSizes, UnknownSize
-from llmmt.recipe.steps import RecipeStep
-from llmmt.recipe.volume import Volume
+from llmmt.recipe.steps import TEXT_SUFFIXES, RecipeStep
+from llmmt.recipe.volume import Volume, weighted_total
 from llmmt.runtime.errors import LlmmtError
+from llmmt.stages.data.exclude import ExcludeJob
 from llmmt.stages.data.filter import FilterJob
 from llmmt.stages.data.gather import GatherJob
 from llmmt.stages.data.pack import PackJob, PackTextJob
+from llmmt.stages.data.synthesize.settings import SynthesizeJob
+from llmmt.stages.llm.align.settings import AlignJob
+from llmmt.stages.llm.align.workload import workload
 from llmmt.stages.llm.pretrain import PretrainJob
-from llmmt.stages.llm.sft.settings import SftJob
+from llmmt.stages.llm.tuning import TuningJob
 from llmmt.stages.nmt.pretrain import NmtPretrainJob
 from llmmt.stages.nmt.settings import Defaults
 from llmmt.stages.nmt.train import NmtTrainJob
 from llmmt.train.batches import TOKEN_SLACK
 from llmmt.train.planning.plan import Workload
+from llmmt.train.saving.writer import USUAL_SAVE_MINUTES
 from llmmt.train.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -38,9 +44,8 @@ if TYPE_CHECKING:
 # Rounded from docs/performance.md.
 _COPIED_BYTES_A_SECOND, _TOKENIZED_BYTES_A_SECOND = 20e6, 5e6
 _LEALLA_WEIGHTS, _BASE_ENCODER_WEIGHTS = 19e6, 85e6
-_INFERENCE_SHARE_OF_PEAK = 0.15
 _PROMPT_TOKENS = 20
-_SAVE_MINUTES, _MOST_CHECKPOINTS = 30, 3
+_MOST_CHECKPOINTS = 3
 _PLANNED = {*TrainSettings.model_fields, "snapshot_every"} - {"seed"}
 
 
@@ -75,8 +80,10 @@ class Estimator:
             volume = reduce(Volume.joined, (self._volume(x, x.langs) for x in tests if x.langs))
             seconds = 0.0
             for entries in self._graph.systems.values():
+                if "server" in (first := next(iter(entries.values()))):
+                    continue
                 with suppress(UnknownSize):  # such as outputs made elsewhere
-                    size = self._sizes.of(next(iter(entries.values()))["path"])
+                    size = self._sizes.of(first["path"])
                     seeds = len({key.partition(":")[0] for key in entries})
                     seconds += seeds * self._inference(size.parameters, volume.tokens())
             return Estimate(seconds, 4 * volume.bytes * len(self._graph.systems))
@@ -92,23 +99,32 @@ class Estimator:
             size = 4 * self._tokens(volume, job.tokenizer)
             return Estimate(volume.bytes / _TOKENIZED_BYTES_A_SECOND, size, size)
         seconds = volume.bytes / _COPIED_BYTES_A_SECOND
+        if isinstance(job, SynthesizeJob):
+            seconds += self._synthesis(job, volume)
         if isinstance(job, FilterJob) and job.encoder != "none":
             weights = _LEALLA_WEIGHTS if job.encoder == LEALLA else _BASE_ENCODER_WEIGHTS
             seconds += self._inference(weights, volume.tokens())
-        writes_text = step.out.suffix in (".tsv", ".txt") and getattr(job, "overlap", "") != "count"
+        writes_text = step.out.suffix in TEXT_SUFFIXES and getattr(job, "overlap", "") != "count"
         return Estimate(seconds, volume.bytes * writes_text)
+
+    def _synthesis(self, job: SynthesizeJob, pairs: Volume) -> float:
+        """Each candidate counts as a pass over its pair. Ranking them is left out."""
+        if job.server:
+            raise UnknownSize
+        width = max(job.mbr, job.rerank, job.beam or 1, job.n_best)
+        tokens = self._tokens(pairs, job.model) / job.n_best * width
+        return self._inference(self._sizes.of(job.model).parameters, tokens)
 
     def _training(self, step: RecipeStep) -> Estimate:
         job = step.job
         if isinstance(job, PretrainJob):
             packs = [self._steps.making(path) for path in job.data]
             length = max(getattr(pack.job, "length") for pack in packs if pack)  # noqa: B009
-            weights = job.weights or [1] * len(job.data)
             tokens = [self._tokens(self._made(path), job.model) for path in job.data]
-            rows = sum(map(math.prod, zip(tokens, weights, strict=True))) / length
+            rows = weighted_total(tokens, job.weights) / length
             size = self._sizes.of(job.model, job.lora(pretraining=True))
             return self._planned(size, job, rows, length, has_fixed_rows=True)
-        if isinstance(job, SftJob):
+        if isinstance(job, TuningJob):
             volume = reduce(Volume.joined, map(self._made, [*job.corpus, *job.also.values()]))
             mean = self._tokens(volume, job.model) / max(1, volume.pairs) + _PROMPT_TOKENS
             return self._planned(self._sizes.of(job.model, job.lora()), job, volume.pairs, mean)
@@ -138,6 +154,13 @@ class Estimator:
         count, slack = max(1, math.ceil(examples)), 1 if has_fixed_rows else TOKEN_SLACK
         batch_size, allowance = min(settings.batch_size, count), math.ceil(slack * length)
         work = Workload(batch_size, allowance, has_fixed_rows=has_fixed_rows)
+        if isinstance(settings, AlignJob):
+            target = (length - _PROMPT_TOKENS) / 2
+            shape = batch_size, length - target, target, self._hardware.is_gpu
+            try:
+                work = workload(settings, settings.method, *shape)
+            except LlmmtError:  # the reward's model is not at hand
+                raise UnknownSize from None
         # Grids repeat one plan hundreds of times.
         key = f"{size} {work} {count} {settings.model_dump_json(include=_PLANNED)}"
         if key not in self._plans:
@@ -147,15 +170,17 @@ class Estimator:
             model = size.trainable * planner.costs.value_bytes
             snapshots = updates // (getattr(settings, "snapshot_every", None) or math.inf)
             # A short run ends before it has written all the checkpoints that the plan allows for.
-            saves = seconds // (60 * (settings.save_minutes or _SAVE_MINUTES))
+            saves = seconds // (60 * (settings.save_minutes or USUAL_SAVE_MINUTES))
             saves += updates // (settings.save_every or math.inf)
             checkpoints = (planner.costs.disk - model) * min(1, saves / _MOST_CHECKPOINTS)
             self._plans[key] = Estimate(seconds, (1 + snapshots) * model, checkpoints)
         return self._plans[key]
 
     def _inference(self, weights: float, tokens: float) -> float:
+        from llmmt.train.planning.costs import INFERENCE_SHARE_OF_PEAK
+
         card = self._hardware.card
-        rate = 1e12 * (card.bf16_teraflops or card.fp32_teraflops) * _INFERENCE_SHARE_OF_PEAK
+        rate = 1e12 * (card.bf16_teraflops or card.fp32_teraflops) * INFERENCE_SHARE_OF_PEAK
         return 2 * weights * tokens / (rate * self._hardware.count)
 
     def _tokens(self, volume: Volume, model: str) -> float:
@@ -168,7 +193,15 @@ class Estimator:
         job: Any = step.job
         if isinstance(job, GatherJob):
             parts = (self._volume(x, x.direction(job.langs)).at_most(x.sample) for x in job.parts)
-            return reduce(Volume.joined, parts)
+            return reduce(Volume.joined, map(Volume.times, parts, job.weights or repeat(1)))
+        if isinstance(job, SynthesizeJob):
+            return self._text(job.text, job.encoding).at_most(job.most_lines).times(job.n_best)
+        if isinstance(job, ExcludeJob) and job.holds != "pairs":
+            if self._steps.making(job.corpus[0]):
+                return self._made(job.corpus[0])
+            if not job.corpus[0].exists():
+                raise UnknownSize
+            return Volume.of(job.open_corpus())
         if isinstance(job, PackTextJob):
             size = sum(file.stat().st_size for file in job.text if file.exists())
             return Volume(0, size)
@@ -177,6 +210,16 @@ class Estimator:
         return self._volume(
             CorpusSpec(**job.model_dump(include=set(CorpusSpec.model_fields))), job.langs
         )
+
+    def _text(self, files: list[Path], encoding: str) -> Volume:
+        """The pairs that these files would make: one side of a corpus, or the user's own text."""
+        if self._steps.making(files[0]):
+            return self._made(files[0])
+        if not all(file.is_file() for file in files):
+            raise UnknownSize
+        if (key := f"{files} {encoding}") not in self._volumes:
+            self._volumes[key] = Volume.of_text(files, encoding)
+        return self._volumes[key]
 
     def _made(self, path: Path) -> Volume:
         """The text behind a step's output."""

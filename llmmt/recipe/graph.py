@@ -1,17 +1,20 @@
 """A recipe as steps, and the evaluation of what they make."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from llmmt.corpus.languages import Langs
 from llmmt.recipe.corpora import Corpora
 from llmmt.recipe.earlier import earlier_jobs, moved_inputs
+from llmmt.recipe.order import in_dependency_order
 from llmmt.recipe.schema import Item, Recipe, System
 from llmmt.recipe.steps import RecipeStep, RecipeSteps
-from llmmt.recipe.wiring import Models, Wiring
+from llmmt.recipe.teachers import Models, WiredSystem
+from llmmt.recipe.wiring import Wiring
 from llmmt.runtime.errors import LlmmtError
+from llmmt.stages.data.gather import Part
 from llmmt.stages.evaluate.stage import EvaluateJob
 from llmmt.stages.evaluate.suite import Suite, SuiteEntry, SuiteSet
 
@@ -29,6 +32,7 @@ class Graph:
     data: list[Item] = field(default_factory=list)
     """Every corpus that comes from outside the run, the test sets aside."""
     devs: list[Item] = field(default_factory=list)
+    aligned_on: list[Item] = field(default_factory=list)
     texts: list[Path] = field(default_factory=list)
     seen: dict[str, list[Path]] = field(default_factory=dict)
     """For each test set that was added after training, the training text that may hold some."""
@@ -37,7 +41,7 @@ class Graph:
     def entries(self) -> list[SuiteEntry]:
         """The test sets, in the directions that some system is for."""
         systems = self.recipe.systems.values()
-        return [x for x in self.suite.entries() if any(_is_for(s, x.langs) for s in systems)]
+        return [x for x in self.suite.entries() if any(s.is_for(x.langs) for s in systems)]
 
     def steps_for(self, system: str) -> list[RecipeStep]:
         return self.steps.needed_for(entry["path"] for entry in self.systems[system].values())
@@ -85,7 +89,7 @@ def build_graph(
 def _graph(recipe: Recipe, root: Path, steps: RecipeSteps, with_curves: bool) -> Graph:
     sets = recipe.tests.beside(root).root.items()
     suite = Suite.model_construct({name: _narrowed(x, recipe.langs) for name, x in sets})
-    options = set(Item.model_fields) - {"langs"}
+    options = set(Part.model_fields) - {"langs"}
     tests = [
         Item(**entry.spec.model_dump(include=options), langs=entry.spec.read_as(entry.langs))
         for entry in suite.entries()
@@ -94,23 +98,34 @@ def _graph(recipe: Recipe, root: Path, steps: RecipeSteps, with_curves: bool) ->
     # A set that must be applied for cannot be looked at; the report names it as missing.
     held_out = [x for x in graph.tests if x.availability(x.langs or recipe.langs).state != "apply"]
     devs = [item.beside(root) for system in recipe.systems.values() for item in system.data.dev]
-    for name, system in recipe.systems.items():
-        corpora = Corpora(steps, name, system, recipe.langs, root, held_out, devs, graph.seen)
-        _add_system(graph, corpora, with_curves)
+    wired: dict[str, WiredSystem] = {}
+    for name in in_dependency_order(recipe.systems):
+        system = recipe.systems[name]
+        corpora = Corpora(
+            steps, name, system, recipe.langs, root, held_out, devs, graph.seen, wired
+        )
+        wired[name] = _add_system(graph, corpora, with_curves)
         graph.data = _distinct(graph.data + corpora.used)
         graph.devs = _distinct(graph.devs + corpora.devs)
+        graph.aligned_on = _distinct(graph.aligned_on + corpora.aligned_on)
         texts = [root / file for file in system.data.replay + system.data.mono_dev]
-        graph.texts = list(dict.fromkeys(graph.texts + texts))
+        graph.texts = list(dict.fromkeys(graph.texts + texts + corpora.texts))
+    # The report keeps the recipe's order, in which each system's snapshots follow it.
+    shown = (x for name in recipe.systems for x in (name, *graph.curves.get(name, ())))
+    graph.systems = {name: graph.systems[name] for name in shown if name in graph.systems}
     return graph
 
 
-def _add_system(graph: Graph, corpora: Corpora, with_curves: bool) -> None:
+def _add_system(graph: Graph, corpora: Corpora, with_curves: bool) -> WiredSystem:
     name, system = corpora.name, corpora.system
-    tested = list(dict.fromkeys(x.langs for x in graph.entries if _is_for(system, x.langs)))
+    tested = list(dict.fromkeys(x.langs for x in graph.entries if system.is_for(x.langs)))
+    wired = WiredSystem(name, system, graph.recipe.evaluate)
     seeds: list[int | None] = [*system.seeds]
     for seed in seeds or [None]:
-        wiring = Wiring(corpora, seed)
-        made = {name: wiring.models()}
+        own_data = replace(corpora, seed=seed) if "synthesize" in system.reseed else corpora
+        wiring = Wiring(own_data, seed)
+        wired.runs.append(wiring.models())
+        made = {name: wired.runs[-1].finished}
         if with_curves and (points := wiring.snapshot_models()):
             made |= {point.system: point.models for point in points if point.system != name}
             graph.curves[name] = {point.system: point.tokens for point in points}
@@ -118,14 +133,16 @@ def _add_system(graph: Graph, corpora: Corpora, with_curves: bool) -> None:
             # One model that no seed reaches must not pass for several runs with no spread.
             run = f"{shown_as}@{seed}" if wiring.reseeded else shown_as
             for langs, path in _for_tests(models, system, tested):
-                entry = {"path": path, "translate": system.translate}
+                entry = {"path": path, "translate": system.translate, **system.serving}
                 graph.systems.setdefault(shown_as, {})[f"{run}:{langs}" if langs else run] = entry
-    if name not in graph.systems:
+    is_needed = any(name in other.needs for other in graph.recipe.systems.values())
+    if name not in graph.systems and (name == graph.recipe.baseline or not is_needed):
         offered = ", ".join(dict.fromkeys(str(x.langs) for x in graph.suite.entries()))
         raise LlmmtError(
             f"system {name} is for no direction of the tests ({offered}). Change its `directions`, "
             "or add a test set."
         )
+    return wired
 
 
 def _for_tests(
@@ -137,10 +154,6 @@ def _for_tests(
             yield from ((direction, path) for direction in tested)
         elif tested and (langs is None or langs.closest(tested)):
             yield langs, path
-
-
-def _is_for(system: System, langs: Langs) -> bool:
-    return not system.directions or langs.closest(system.directions) is not None
 
 
 def _narrowed(test: SuiteSet, langs: Langs) -> SuiteSet:

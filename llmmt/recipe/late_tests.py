@@ -27,7 +27,7 @@ def held_out_as_trained(
 
     Holding out other sets now would change the data that the folder's models were trained on.
     """
-    job = STAGES[stage].load().job_type.parse({**fields, "out": steps.folder})
+    job = STAGES[stage].load().job_type.parse({**fields, "out": steps.folder / "any.jsonl"})
     now, candidates = job.held_out, []
     if not now or not any(earlier.holds_training for earlier in steps.earlier.values()):
         return HeldOutSets(now, [])

@@ -2,68 +2,55 @@
 
 import math
 import shutil
-from contextlib import AbstractContextManager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from llmmt.corpus.pairs import Corpus
-from llmmt.corpus.sets.catalogue import SetUnavailable
 from llmmt.models.folders import ModelFolder
-from llmmt.recipe.advice import in_recipe_terms
-from llmmt.recipe.corpora import langs_of
+from llmmt.recipe.advice import about, in_recipe_terms
+from llmmt.recipe.data_checks import check_contents, require_files
 from llmmt.recipe.dry_run import hardware_for, most_disk
 from llmmt.recipe.earlier import work_folder
 from llmmt.recipe.estimates import Estimate, Estimator
 from llmmt.recipe.graph import Graph
-from llmmt.recipe.rehearsal import check_systems, try_metrics
-from llmmt.recipe.schema import Item
+from llmmt.recipe.rehearsal import check_systems, check_teacher, try_metrics, try_rewards
 from llmmt.recipe.states import State, step_states
 from llmmt.recipe.steps import RecipeStep
+from llmmt.recipe.volume import weighted_total
 from llmmt.report.evaluation import Sentences
 from llmmt.report.layout import size_in_bytes
 from llmmt.runtime.errors import LlmmtError
-from llmmt.runtime.files import emptied, require_file
+from llmmt.runtime.files import emptied
 from llmmt.runtime.manifest import MANIFEST, Manifest
 from llmmt.runtime.progress import say
-from llmmt.stages.data.held_out import describe_overlap
 from llmmt.stages.data.pack import PackJob
+from llmmt.stages.data.synthesize.settings import SynthesizeJob
+from llmmt.stages.data.synthesize.text import check_text
 from llmmt.stages.evaluate.stage import EvaluateSettings
 from llmmt.stages.evaluate.texts import read_sets
+from llmmt.stages.llm.align.settings import AlignJob
 from llmmt.stages.llm.pretrain import PretrainJob
 from llmmt.stages.llm.sft.examples import prepare
 from llmmt.stages.llm.sft.prompts import prompts_of_run
 from llmmt.stages.llm.sft.settings import SftJob
 from llmmt.train.settings import TrainSettings
 
-_SMALL_BYTES, _TOKENIZED_BYTES = 2**28, 2**26
-
-
-def about(step: RecipeStep) -> AbstractContextManager[None]:
-    """Errors name the step, and give their advice as settings of the recipe."""
-    place = str(step.out.relative_to(step.out.parent.parent))
-    return in_recipe_terms(place, {step.section: type(step.job)} if step.section else {})
+_TOKENIZED_BYTES = 2**26
 
 
 def check_before_running(graph: Graph) -> dict[Path, Estimate]:
     """The cheapest checks come first. Returns the estimates of the steps that are not done."""
-    for item in graph.data + graph.tests:
-        found = item.availability(langs_of(item))
-        if found.state == "missing":
-            raise LlmmtError(f"{found.places[0]}: no such file. Check the path, and `root`.")
-    for file in graph.texts:
-        require_file(file)
+    require_files(graph)
     states = _checked_states(graph)
     with in_recipe_terms("evaluate", {"evaluate": EvaluateSettings}):
         graph.evaluation().check()
-    for item in graph.tests + graph.data:
-        with in_recipe_terms("tests" if item in graph.tests else "data", {}):
-            _check_corpus(item, is_test=item in graph.tests)
-    _warn_of_dev_overlap(graph)
-    if not _trainings(graph, states):
+    check_contents(graph, states)
+    _check_teachers(graph, states)
+    if not any(step.is_costly and states[step.out].work_left for step in graph.steps):
         return {}
     texts = _test_sentences(graph)
     check_systems(graph, texts)
     try_metrics(graph, texts)
+    try_rewards((x.job for x in _trainings(graph, states) if isinstance(x.job, AlignJob)), texts)
     return _plan(graph, states)
 
 
@@ -72,9 +59,27 @@ def check_before_training(graph: Graph) -> dict[Path, State]:
     states = _checked_states(graph)
     if trainings := _trainings(graph, states):
         check_systems(graph, _test_sentences(graph))
-        _check_snapshots(graph, trainings)
-        _try_examples(graph, trainings)
+        _check_teachers(graph, states)
+        # Those that learn from a teacher are checked when their pairs have been made.
+        prepared = [step for step in trainings if _has_its_data(graph, step, states)]
+        _check_snapshots(graph, prepared)
+        if len(trainings) > 1:
+            _try_examples(graph, prepared)
     return states
+
+
+def _has_its_data(graph: Graph, step: RecipeStep, states: dict[Path, State]) -> bool:
+    parents = filter(None, map(graph.steps.making, step.inputs))
+    return all(x.trains or states[x.out].name == "done" for x in parents)
+
+
+def _check_teachers(graph: Graph, states: dict[Path, State]) -> None:
+    for step in (step for step in graph.steps if states[step.out].work_left):
+        if isinstance(job := step.job, SynthesizeJob):
+            with about(step):
+                for file in (file for file in job.text if not graph.steps.making(file)):
+                    check_text(job, file)
+                check_teacher(graph, job)
 
 
 def _trainings(graph: Graph, states: dict[Path, State]) -> list[RecipeStep]:
@@ -108,8 +113,7 @@ def _check_snapshots(graph: Graph, trainings: list[RecipeStep]) -> None:
     for step in (step for step in trainings if step.out in needed):
         if isinstance(job := step.job, PretrainJob) and job.snapshot_every:
             counts = [Manifest.read(path / MANIFEST).results["rows"] for path in job.data]
-            weights = job.weights or [1] * len(counts)
-            rows = math.ceil(sum(map(math.prod, zip(counts, weights, strict=True))))
+            rows = math.ceil(weighted_total(counts, job.weights))
             if (updates := Schedule(job, rows).total) <= job.snapshot_every:
                 with about(step):
                     raise LlmmtError(
@@ -121,7 +125,7 @@ def _check_snapshots(graph: Graph, trainings: list[RecipeStep]) -> None:
 def _try_examples(graph: Graph, trainings: list[RecipeStep]) -> None:
     """Tokenize each small fine-tuning set, with the model that the one to be tuned starts from."""
     tried = set()
-    for step in trainings if len(trainings) > 1 else ():
+    for step in trainings:
         if not isinstance(step.job, SftJob) or work_folder(step.out).has_progress:
             continue
         job = step.job.model_copy(update={"model": graph.steps.origin(step.job.model)})
@@ -140,13 +144,14 @@ def _check_model(graph: Graph, step: RecipeStep) -> None:
     """A base model exists, takes the rows, and can be trained in the way that is asked."""
     job = step.job
     model = job.tokenizer if isinstance(job, PackJob) else getattr(job, "model", None)
-    origin = graph.steps.origin(model) if model else None
+    is_checked = model and not isinstance(job, SynthesizeJob)  # a teacher is tried on its own
+    origin = graph.steps.origin(model) if model and is_checked else None
     if not origin or ((maker := graph.steps.making(origin)) and not maker.out.exists()):
         return
     folder = ModelFolder(origin)
     if isinstance(job, PackJob) and folder.max_length and job.length > folder.max_length:
         raise LlmmtError(f"--length is {job.length}, but {origin} takes {folder.max_length}.")
-    if isinstance(job, PretrainJob | SftJob):
+    if isinstance(job, PretrainJob | SftJob | AlignJob):
         folder.check_tokenizer_fits()
         job.check_model(folder)
 
@@ -176,34 +181,3 @@ def _plan(graph: Graph, states: dict[Path, State]) -> dict[Path, Estimate]:
     if (needed := most_disk(list(estimates.values()))) > free + written:
         say(f"run: it may need {size_in_bytes(needed)} of disk; {size_in_bytes(free)} is free")
     return estimates
-
-
-def _warn_of_dev_overlap(graph: Graph) -> None:
-    def opened(items: list[Item]) -> dict[str, Corpus]:
-        """A text that serves both directions counts once."""
-        at_hand = [x for x in items if x.availability(langs_of(x)).state != "apply"]
-        corpora = [(x, x.open(langs_of(x))) for x in at_hand]
-        distinct = {frozenset(corpus.files): (x, corpus) for x, corpus in reversed(corpora)}
-        return {f"{x} ({x.langs})": corpus for x, corpus in distinct.values()}
-
-    tests = opened(graph.tests)
-    for name, dev in opened(graph.devs).items():
-        for warning in describe_overlap(dev, f"the dev set {name}", tests):
-            say(f"run: {warning}")
-
-
-def _check_corpus(item: Item, is_test: bool) -> None:
-    if is_test and item.availability(langs_of(item)).state == "apply":
-        return
-    try:
-        corpus = item.open(langs_of(item))
-    except SetUnavailable as error:
-        if not is_test:
-            raise
-        raise LlmmtError(
-            f"{error} Training pairs are checked against every test set, so fetch it first, or "
-            "leave it out of `tests`."
-        ) from None
-    # The stage that reads a large corpus checks all of it first, and only once.
-    small = sum(file.stat().st_size for file in corpus.files) < _SMALL_BYTES
-    corpus.check() if small else corpus.check_direction()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from llmmt.corpus.languages import Langs
+from llmmt.recipe.order import in_dependency_order
 from llmmt.recipe.schema import Recipe, System
 from llmmt.runtime.errors import LlmmtError, suggestion
 from llmmt.runtime.files import shipped_folder
@@ -42,6 +43,7 @@ def read_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
     try:
         systems = _systems(defaults, _mapping(tree.pop("systems", None), "systems"))
         recipe = Recipe.parse(_with_test_langs(tree) | {"systems": systems})
+        in_dependency_order(systems)
     except LlmmtError as error:
         raise LlmmtError(f"{name}: {error}") from None
     if recipe.baseline not in (None, *recipe.systems):

@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,10 +11,10 @@ from pydantic import BeforeValidator
 from pydantic_core import to_json
 
 from llmmt.corpus.generated import write_demo_corpus
-from llmmt.recipe.advice import in_recipe_terms
+from llmmt.recipe.advice import about, in_recipe_terms
 from llmmt.recipe.dry_run import DryRun, dry_run
 from llmmt.recipe.graph import Graph, build_graph
-from llmmt.recipe.preflight import about, check_before_running, check_before_training
+from llmmt.recipe.preflight import check_before_running, check_before_training
 from llmmt.recipe.reading import read_recipe
 from llmmt.recipe.rehearsal import refuse_other_language
 from llmmt.recipe.schema import Recipe
@@ -115,6 +115,8 @@ def _first_graph(job: RunJob, recipe: Recipe, root: Path, folder: Path) -> Graph
 def _announce(graph: Graph) -> None:
     for out, difference in graph.steps.variants.items():
         say(f"run: {out.relative_to(graph.steps.folder)} is {difference}")
+    for notice in dict.fromkeys(graph.steps.notices):
+        say(f"run: {notice}")
     for name in graph.seen:
         say(
             f"run: the test set {name} was added after training began. The models are kept, and "
@@ -137,20 +139,32 @@ class _Runner:
         steps, states = graph.steps, step_states(graph.steps)
         names = sorted(graph.systems, key=lambda name: name != graph.recipe.baseline)
         needs = {name: graph.steps_for(name) for name in names}
-        preparing = [x for x in steps if not any(y.trains for y in steps.needed_for([x.out]))]
+        done = {out for out in states if states[out].name == "done"}
+        preparing = _cheap_steps(graph, done)
         order = [*preparing, *(step for name in names for step in needs[name]), *steps]
         self._order = list(dict.fromkeys(step.out for step in order))
-        self._mark_done(graph, (out for out in states if states[out].name == "done"))
+        self._mark_done(graph, done)
         # A finished model whose data must first be compared would drop out of an early report.
         if not any(state.awaits_input and not state.work_left for state in states.values()):
             self._report_so_far(graph, needs)
         self._do(graph, preparing)
-        states = check_before_training(graph)
-        self._mark_done(graph, (out for out in states if states[out].name == "done"))
+        self._check(graph)
         for name in names:
             self._report_so_far(graph, needs)
-            self._do(graph, needs[name])
-        self._do(graph, steps)  # such as models of directions that no test set has
+            self._make(graph, needs[name])
+        self._make(graph, list(steps))  # such as models of directions that no test set has
+
+    def _make(self, graph: Graph, steps: list[RecipeStep]) -> None:
+        """Do these steps. What is synthesized among them is prepared and checked at once."""
+        for step in (step for step in steps if step.out not in self._done):
+            self._do(graph, [step])
+            if step.stage_name == "synthesize":
+                self._do(graph, _cheap_steps(graph, self._done))
+                self._check(graph)
+
+    def _check(self, graph: Graph) -> None:
+        states = check_before_training(graph)
+        self._mark_done(graph, (out for out in states if states[out].name == "done"))
 
     def _report_so_far(self, graph: Graph, needs: dict[str, list[RecipeStep]]) -> None:
         """Rewrite the report if more systems are finished, though not all."""
@@ -186,6 +200,16 @@ class _Runner:
         record_steps(graph.steps.folder, left)
 
 
+def _cheap_steps(graph: Graph, done: Collection[Path]) -> list[RecipeStep]:
+    """The steps that need no training and no synthesis beyond what is `done`."""
+    waiting: set[Path] = set()
+    for step in graph.steps:
+        parents = (x.out for x in map(graph.steps.making, step.inputs) if x)
+        if (step.is_costly and step.out not in done) or not waiting.isdisjoint(parents):
+            waiting.add(step.out)
+    return [step for step in graph.steps if step.out not in waiting]
+
+
 def _run_step(step: RecipeStep, graph: Graph) -> Manifest:
     recipe = graph.recipe
     launcher = recipe.launcher or (deepspeed_launcher(recipe.gpus) if recipe.gpus > 1 else None)
@@ -193,7 +217,7 @@ def _run_step(step: RecipeStep, graph: Graph) -> Manifest:
         _release_memory()
         return Manifest(**run_launched(launcher, step.stage_name, step.job, graph.steps.folder))
     manifest = step.stage.run(step.job)
-    if step.trains:
+    if step.is_costly:
         _release_memory()
     return manifest
 

@@ -12,8 +12,10 @@ from pydantic import (
     model_validator,
 )
 
-from llmmt.corpus.languages import Directions, LangsField
+from llmmt.corpus.languages import Directions, Langs, LangsField
 from llmmt.corpus.overlap import OverlapPolicy
+from llmmt.corpus.spec import CorpusFiles
+from llmmt.decode.server.address import ServerUrl
 from llmmt.models.folders import ModelName
 from llmmt.runtime.errors import suggestion
 from llmmt.runtime.outputs import OutputJob
@@ -21,38 +23,77 @@ from llmmt.runtime.settings import Settings, as_list, split_commas
 from llmmt.stages.data.filter import FilterSettings
 from llmmt.stages.data.gather import Part
 from llmmt.stages.data.pack import PackSettings
+from llmmt.stages.data.synthesize.settings import SynthesizeSettings
 from llmmt.stages.evaluate.stage import EvaluateSettings
 from llmmt.stages.evaluate.suite import Suite
+from llmmt.stages.llm.align.corpora import ThreeColumns
+from llmmt.stages.llm.align.settings import AlignSettings
 from llmmt.stages.llm.extend import ExtendSettings
 from llmmt.stages.llm.pretrain import PretrainSettings
 from llmmt.stages.llm.scratch import ScratchSettings
-from llmmt.stages.llm.sft.settings import Direction, SftSettings
+from llmmt.stages.llm.sft.settings import SftSettings
+from llmmt.stages.llm.tuning import Direction
 from llmmt.stages.nmt.pretrain import NmtPretrainSettings
 from llmmt.stages.nmt.train import NmtTrainSettings
 from llmmt.stages.nmt.vocabulary import NmtVocabularySettings
 from llmmt.stages.table import STAGES
-from llmmt.stages.translate.stage import TranslateSettings
+from llmmt.stages.translate.settings import TranslateSettings
 from llmmt.train.planning.cards import CardName
 
 KEPT = "kept"
 """As a corpus's name: the training pairs, after filtering."""
 Files = Annotated[list[Path], BeforeValidator(as_list)]
 Seeded = Literal[
-    "scratch", "scratch_pretrain", "pack", "pretrain", "sft", "nmt_pretrain", "nmt_train"
-]
+    "scratch", "scratch_pretrain", "pack", "pretrain", "sft", "align",
+    "nmt_pretrain", "nmt_train", "synthesize",
+]  # fmt: skip
 
 
 class Item(Part):
+    corpus: CorpusFiles = []
     langs: LangsField | None = None
     """Its languages, in the order of its files or columns. By default the recipe's."""
     weight: PositiveFloat = 1
     """For `train`: how many times an epoch goes through it."""
     directions: Directions = ()
-    """For `sft` and `sft_dev`: the directions that it serves. By default both."""
+    """For fine-tuning, alignment and synthetic pairs: the directions that it serves. By default
+    both, but only `langs` unless it holds real pairs."""
+    teacher: str | None = None
+    """The system that makes synthetic pairs of `text`, or of one side of `corpus`."""
+    text: Files = []
+    """Monolingual text for the teacher to translate, or as the sources of `align`."""
+    back: bool = False
+    """The text is the target of `langs`, and the teacher back-translates it."""
+    triples: bool | ThreeColumns = False
+    """For `align`: true if `corpus` holds preference triples, or their three columns."""
+
+    @model_validator(mode="after")
+    def _names_pairs_or_how_to_make_them(self) -> Self:
+        if bool(self.corpus) == bool(self.text):
+            raise ValueError("name a `corpus`, or `text` and its `teacher`, but not both")
+        if self.back and not self.teacher:
+            raise ValueError("back: name the `teacher`, the system that back-translates the text")
+        if self.triples and (self.text or self.teacher):
+            raise ValueError("triples are read from a `corpus`, with no `text` or `teacher`")
+        if self.is_unpaired and (self.sample or self.directions or len(self.text) > 1):
+            raise ValueError(
+                "triples, or text with no `teacher`, are one whole file that serves its `langs`"
+            )
+        return self
+
+    @property
+    def is_unpaired(self) -> bool:
+        """Whether it is triples or source text, which only alignment reads."""
+        return bool(self.triples or (self.text and not self.teacher))
 
     @property
     def is_kept(self) -> bool:
         return self.corpus == [Path(KEPT)]
+
+    def trains(self, langs: Langs) -> bool:
+        """Whether, as an item of `train`, it serves this direction."""
+        both = self.langs in (langs, langs.reversed)
+        return both and (not self.teacher or langs in self.directions)
 
 
 def _one_or_several(value: Any) -> Any:
@@ -92,12 +133,30 @@ class Data(Settings):
     """The pairs to fine-tune on."""
     sft_dev: Items = []
     """For choosing the fine-tuned model."""
+    align: Items = []
+    """The pairs, triples or source text to align on. By default those of `sft`."""
+    align_dev: Items = []
+    """For choosing the aligned model. By default `sft_dev`."""
     text: Items = []
     """Pairs whose sides are a Transformer's monolingual text. Those in `train` are left out."""
     replay: Files = []
     """Monolingual text to mix into pretraining."""
     mono_dev: Files = []
     """Held-out monolingual text, for the loss before and after pretraining."""
+
+    @model_validator(mode="after")
+    def _items_suit_their_roles(self) -> Self:
+        for role in ("train", "dev", "sft", "sft_dev", "align_dev", "text"):
+            if any(item.is_unpaired for item in getattr(self, role)):
+                raise ValueError(f"{role} takes pairs, so no triples. Text needs a `teacher`")
+        for role in ("dev", "sft_dev", "align_dev", "text"):
+            if any(item.teacher for item in getattr(self, role)):
+                raise ValueError(f"{role} takes real pairs, so it cannot have a `teacher`")
+        return self
+
+    def role_for(self, role: str) -> str:
+        """`role`, unless it is empty and another stands in for it."""
+        return role if getattr(self, role) else role.replace("align", "sft")
 
 
 class System(Settings):
@@ -107,7 +166,13 @@ class System(Settings):
     """A language model to train, a Transformer to train, or something made elsewhere."""
     given: ModelName | dict[Direction, ModelName] | None = None
     """A model or a folder of outputs, or one for each direction."""
+    server: ServerUrl | None = None
+    """An OpenAI-compatible server's URL. `given` is then the name that it knows the model by."""
+    model_folder: ModelName | None = None
+    """With a server: the model's folder or hub name, whose own prompts are then sent."""
     data: Data = Data()
+    synthesize: SynthesizeSettings = SynthesizeSettings()
+    """How teachers translate this system's monolingual text."""
     overlap: OverlapPolicy = "remove"
     """What to do with training pairs that share a side with a test set or that stage's dev set."""
     directions: Directions = ()
@@ -116,6 +181,8 @@ class System(Settings):
     """Fine-tune a model for each direction, rather than one for all."""
     model: ModelName | None = None
     """The base model."""
+    start_from: str | None = None
+    """Another system, whose model this one fine-tunes further. Stages before `sft` do not run."""
     scratch: ScratchSettings | None = None
     """Make a small base model instead."""
     scratch_pretrain: PretrainSettings | None = None
@@ -126,6 +193,8 @@ class System(Settings):
     pack: PackSettings = PackSettings()
     pretrain: PretrainSettings | None = PretrainSettings()
     sft: SftSettings | None = SftSettings()
+    align: AlignSettings | None = None
+    """Optimise the fine-tuned model for a reward."""
     nmt_vocabulary: NmtVocabularySettings = NmtVocabularySettings()
     nmt_pretrain: NmtPretrainSettings | None = None
     nmt_train: NmtTrainSettings = NmtTrainSettings()
@@ -139,26 +208,70 @@ class System(Settings):
     """Fine-tune and score each snapshot of pretraining too, and plot quality against tokens."""
     seeds: list[NonNegativeInt] = []
     """Run once with each, and report the mean and the spread."""
-    reseed: Annotated[tuple[Seeded, ...], BeforeValidator(split_commas)] = ("sft", "nmt_train")
+    reseed: Annotated[tuple[Seeded, ...], BeforeValidator(split_commas)] = (
+        "sft",
+        "align",
+        "nmt_train",
+    )
     """The stages that `seeds` apply to. Earlier ones are run once and shared."""
 
     @model_validator(mode="after")
     def _has_what_its_kind_needs(self) -> Self:
         if self.kind == "given" and not self.given:
             raise ValueError("given: name the model or the outputs")
-        if self.kind == "llm" and bool(self.model) == bool(self.scratch):
+        if self.start_from and self.kind != "llm":
+            raise ValueError("start_from: only a system of the kind llm can start from another")
+        has_base = self.kind == "llm" and not self.start_from
+        if has_base and bool(self.model) == bool(self.scratch):
             raise ValueError("name a base `model`, or set `scratch` to make one, but not both")
-        pretrains = self.kind == "llm" and (self.pretrain or self.scratch or self.extend)
-        if (pretrains or self.kind == "transformer") and not self.data.train:
+        if (self.pretrains or self.kind == "transformer") and not self.data.train:
             raise ValueError("data.train: name the training corpus, as in data.train=corpus.tsv")
         if self.kind == "llm" and self.sft and not self.data.sft:
             raise ValueError("data.sft: name the pairs to fine-tune on, or set sft to null")
-        has_snapshots = self.kind == "llm" and self.pretrain and self.pretrain.snapshot_every
+        if self.kind == "llm" and self.align and not (self.data.align or self.data.sft):
+            raise ValueError("data.align: name the pairs, triples or text to align on")
+        if self.align and self.align.triples:
+            raise ValueError("align.triples: give the columns as `triples`, in data.align's item")
+        has_snapshots = has_base and self.pretrain and self.pretrain.snapshot_every
         if self.quality_curve and not has_snapshots:
             raise ValueError("quality_curve: set pretrain.snapshot_every, as in 500")
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds: one is given twice")
         return self
+
+    @model_validator(mode="after")
+    def _only_a_given_system_is_served(self) -> Self:
+        if self.synthesize.server:
+            raise ValueError("synthesize.server: set `server` on the teacher, a `given` system")
+        if self.serving and self.kind != "given":
+            raise ValueError("server: a model that the run trains is on no server. Use kind: given")
+        if self.model_folder and not self.serving:
+            raise ValueError("model_folder is for a model on a `server`. Name that, or drop this")
+        return self
+
+    @property
+    def pretrains(self) -> bool:
+        """Whether it is a language model with a stage that reads `data.train`."""
+        has_stage = self.pretrain or self.scratch or self.extend
+        return bool(self.kind == "llm" and not self.start_from and has_stage)
+
+    @property
+    def serving(self) -> dict[str, Any]:
+        """The settings that send a translation job to its server, if it has one."""
+        server = self.server or (self.translate.server if self.translate else None)
+        return {"server": server, "model_folder": self.model_folder} if server else {}
+
+    @property
+    def needs(self) -> list[str]:
+        """The systems that it starts from or learns from."""
+        stages = [x for x in ("sft", "align") if self.kind == "llm" and getattr(self, x)]
+        items = [item for x in stages for item in getattr(self.data, self.data.role_for(x))]
+        if self.kind == "transformer" or self.pretrains or any(item.is_kept for item in items):
+            items = self.data.train + items
+        return list(filter(None, [self.start_from, *(item.teacher for item in items)]))
+
+    def is_for(self, langs: Langs) -> bool:
+        return not self.directions or langs.closest(self.directions) is not None
 
 
 class Recipe(Settings):
@@ -183,3 +296,9 @@ class Recipe(Settings):
     launcher: str | None = None
     """Another launcher, up to the module's name: `deepspeed --hostfile hosts --module`."""
     systems: Annotated[dict[str, System], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _a_server_belongs_to_a_system(self) -> Self:
+        if self.evaluate.server:
+            raise ValueError("evaluate.server: set `server` on the `given` system that it serves")
+        return self

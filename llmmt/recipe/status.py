@@ -14,6 +14,7 @@ from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import replace_file
 from llmmt.runtime.manifest import Manifest, manifest_of
 from llmmt.runtime.settings import Role, Settings, stage
+from llmmt.stages.data.synthesize.tally import SynthesisTally
 from llmmt.train.status import TrainingStatus
 
 LOG = "run.log"
@@ -23,7 +24,7 @@ _Planned = TypeAdapter(dict[str, float | None])
 
 class StatusJob(Settings):
     run: Annotated[Path, Role.POSITIONAL]
-    """The folder of a recipe's run, or the --out of one training job."""
+    """The folder of a recipe's run, or the --out of one training or synthesis job."""
 
 
 class StepStatus(BaseModel):
@@ -31,6 +32,8 @@ class StepStatus(BaseModel):
     state: Literal["done", "running", "stopped", "to do"]
     update: int | None = None
     updates: int | None = None
+    line: int | None = None
+    lines: int | None = None
     loss: float | None = None
     dev_loss: float | None = None
     tokens_per_second: float | None = None
@@ -39,7 +42,8 @@ class StepStatus(BaseModel):
 
     def cells(self) -> list[str]:
         shown = [
-            self.updates and f"{self.update:,} of {self.updates:,}",
+            (self.updates and f"{self.update:,} of {self.updates:,}")
+            or (self.lines and f"{self.line:,} of {self.lines:,} lines"),
             self.loss and f"{self.loss:.3f}",
             self.dev_loss and f"{self.dev_loss:.3f}",
             self.tokens_per_second and f"{self.tokens_per_second:,.0f}",
@@ -99,9 +103,11 @@ def _step(name: str, out: Path, estimate: float | None) -> StepStatus:
         figures["state"] = "running" if running else "stopped"
         return StepStatus(out=name, updates=progress.total, **figures)
     if running or work.has_progress:
-        return StepStatus(
-            out=name, state="running" if running else "stopped", seconds_left=estimate
-        )
+        figures = {"state": "running" if running else "stopped", "seconds_left": estimate}
+        if tally := SynthesisTally.read(work.path):
+            figures |= {"line": tally.lines, "lines": tally.total}
+            figures["seconds_left"] = tally.seconds_left or estimate
+        return StepStatus(out=name, **figures)
     if estimate or not manifest_of(out).is_file():  # an old output may be awaiting replacement
         return StepStatus(out=name, state="to do", seconds_left=estimate)
     results = Manifest.read(manifest_of(out)).results

@@ -9,13 +9,16 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from llmmt.recipe.earlier import EarlierJobs, identity, input_paths, models_made_from
+from llmmt.recipe.earlier import EarlierJob, EarlierJobs, identity, input_paths, models_made_from
 from llmmt.runtime.errors import LlmmtError, suggestion
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import OutputJob
 from llmmt.runtime.settings import Role, Settings, Stage
+from llmmt.stages.data.synthesize.settings import SynthesizeJob
 from llmmt.stages.table import STAGES
 from llmmt.train.settings import TrainSettings
+
+TEXT_SUFFIXES = (".tsv", ".txt", ".jsonl")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,11 @@ class RecipeStep:
     def trains(self) -> bool:
         return isinstance(self.job, TrainSettings)
 
+    @property
+    def is_costly(self) -> bool:
+        """Whether it may take days, and may not repeat bit for bit."""
+        return self.trains or isinstance(self.job, SynthesizeJob)
+
     @cached_property
     def inputs(self) -> list[Path]:
         return input_paths(self.job)
@@ -55,6 +63,7 @@ class RecipeSteps:
     and go. None for the survey that finds them, in which new jobs get no real path."""
     variants: dict[Path, str] = field(default_factory=dict)
     """For each new variant of a finished model, which model that is and how they differ."""
+    notices: list[str] = field(default_factory=list)
     _steps: dict[Path, RecipeStep] = field(default_factory=dict)
     _keys: dict[Path, str] = field(default_factory=dict)
     """Each step's identity."""
@@ -116,6 +125,19 @@ class RecipeSteps:
                 waiting += step.inputs
         return [step for step in self if step.out in needed]
 
+    def trained_on(self, stage: str, fields: Mapping[str, Any], system: str) -> list[EarlierJob]:
+        """The earlier jobs with these settings on whose output `system` has a model to keep."""
+        key = identity(stage, STAGES[stage].load().job_type.parse({**fields, "out": self.folder}))
+        alike = [job for job in self.earlier.values() if key in job.identities]
+        return [job for job in alike if not self.overwrite and self._serves(job.path, system)]
+
+    def lineage(self, model: str | Path) -> Iterator[RecipeStep]:
+        """The step that makes `model`, then the one that makes the model it starts from, and on."""
+        step = self.making(model)
+        while step:
+            yield step
+            step = self.making(getattr(step.job, "model", None) or "")
+
     def origin(self, model: str | Path) -> str:
         """The model that `model` is trained from, whose size and tokenizer it keeps."""
         while (step := self.making(model)) and step.stage_name != "extend":
@@ -142,7 +164,7 @@ class RecipeSteps:
     def _new_path(self, job: OutputJob, owner: str) -> Path:
         if self.reserved is None:  # so that no step after this one is mistaken for an old job
             return self.folder / "unplaced" / str(len(self._steps))
-        suffix = job.out.suffix if job.out.suffix in (".tsv", ".txt") else ""
+        suffix = job.out.suffix if job.out.suffix in TEXT_SUFFIXES else ""
         stem, differences = job.out.name.removesuffix(suffix), self._differences(job.out, job)
         label = _variant_label(job, self.earlier[job.out].job) if differences else owner
         names = chain([stem, f"{stem}.{label}"], (f"{stem}.{label}.{n}" for n in count(2)))
@@ -158,9 +180,13 @@ class RecipeSteps:
             return False
         # Jobs are known by their inputs' paths. If new data took the path of a dropped system's,
         # that system's models would be mistaken for this one's.
+        is_unused = path not in self._models_made_from
+        return is_unused or self._serves(path, owner) or isinstance(job, TrainSettings)
+
+    def _serves(self, path: Path, system: str) -> bool:
+        """Whether a model of this system was made from the earlier output at `path`."""
         models = self._models_made_from.get(path, ())
-        is_own = any(re.match(rf"{re.escape(owner)}($|[.@])", name) for name in models)
-        return is_own or not models or isinstance(job, TrainSettings)
+        return any(re.match(rf"{re.escape(system)}($|[.@])", name) for name in models)
 
     def _differences(self, path: Path, job: OutputJob) -> list[str]:
         earlier = None if self.overwrite else self.earlier.get(path)

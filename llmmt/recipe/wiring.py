@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 from llmmt.corpus.languages import Langs
 from llmmt.recipe.corpora import Corpora, fields_of, langs_of
 from llmmt.recipe.schema import Item
+from llmmt.recipe.teachers import Models, SystemRun, model_for
 from llmmt.runtime.errors import LlmmtError
 from llmmt.stages.data.pack import RowSettings
 from llmmt.train.saving.folders import step_folder, steps_in
-
-Models = dict[Langs | None, str]
-"""What translates each direction. None stands for all."""
 
 
 class CurvePoint(NamedTuple):
@@ -33,13 +31,20 @@ class Wiring:
             self.corpora.name,
             self.corpora.langs,
         )
-        self.reseeded = False
+        self._is_seeded = False
         self._pretrained: Path | None = None
 
-    def models(self) -> Models:
+    @property
+    def reseeded(self) -> bool:
+        """Whether the seed has reached a step so far."""
+        return self._is_seeded or self.corpora.reseeded
+
+    def models(self) -> SystemRun:
         """Add this system's steps, and return its results."""
         kinds = {"llm": self._llm, "transformer": self._transformer, "given": self._given}
-        return self._finished(kinds[self.system.kind](), self.name)
+        trained = kinds[self.system.kind]()
+        finished = self._finished(trained, self.name)
+        return SystemRun(trained, finished, self.seed if self.reseeded else None)
 
     def snapshot_models(self) -> list[CurvePoint]:
         """After `models`: each snapshot of a finished pretraining, fine-tuned as its result is."""
@@ -51,7 +56,7 @@ class Wiring:
         for update in steps_in(snapshots := earlier.path / "snapshots"):
             if update < results["updates"]:
                 name, model = f"{self.name}.step-{update}", step_folder(snapshots, update)
-                models = self._finished(self._tuned(model, name), name)
+                models = self._finished(self._tuned({None: str(model)}, name), name)
                 tokens = results["tokens"] * update // results["updates"]
                 points.append(CurvePoint(name, tokens, models))
         return [*points, CurvePoint(self.name, results["tokens"], {})] if points else []
@@ -77,7 +82,7 @@ class Wiring:
         """A step with the settings of the section `key`."""
         section = key, getattr(self.system, key)
         if self.seed is not None and key in self.system.reseed:
-            fields["seed"], self.reseeded = self.seed, True
+            fields["seed"], self._is_seeded = self.seed, True
         return self.corpora.steps.add(stage, name + self._run_suffix, self.name, section, **fields)
 
     def _given(self) -> Models:
@@ -85,11 +90,14 @@ class Wiring:
         named = given if isinstance(given, dict) else {"": str(given)}
 
         def placed(name: str) -> str:
-            return str(path) if (path := self.corpora.root / name).exists() else name
+            path = self.corpora.root / name
+            return str(path) if path.exists() and not self.system.serving else name
 
         return {Langs.parse(d) if d else None: placed(name) for d, name in named.items()}
 
     def _llm(self) -> Models:
+        if self.system.start_from:
+            return self._tuned(self._parents_models(self.system.start_from), self.name)
         model = self.system.model or self._scratch()
         tokenizer = self.system.model or self._random_model()
         if self.system.extend:
@@ -98,10 +106,20 @@ class Wiring:
         if self.system.pretrain:
             layout, name = self.system.pack.layout or str(self.langs), f"pretrain/{self.name}"
             model = self._pretrained = self._pretrain(model, tokenizer, "pretrain", name, layout)
-        return self._tuned(model, self.name)
+        return self._tuned({None: str(model)}, self.name)
 
-    def _tuned(self, model: str | Path, name: str) -> Models:
-        return self._sft(model, name) if self.system.sft else {None: str(model)}
+    def _parents_models(self, name: str) -> Models:
+        parent = self.corpora.wired[name]
+        if parent.system.kind == "transformer" or parent.system.serving:
+            raise LlmmtError(f"system {self.name}: start_from needs a language model's weights.")
+        run = parent.run_for(self.seed)
+        self._is_seeded = self.seed is not None and run.seed == self.seed
+        return run.trained
+
+    def _tuned(self, models: Models, name: str) -> Models:
+        for stage in ("sft", "align"):
+            models = self._tune(stage, models, name) if getattr(self.system, stage) else models
+        return models
 
     def _random_model(self) -> Path:
         return self._add("scratch", "base/random", "scratch", **fields_of(self.corpora.train[0]))
@@ -139,6 +157,7 @@ class Wiring:
             return self.corpora.steps.add("pack_text", f"rows/{label}", self.name, **fields)
 
         dev = self.corpora.joined(self.corpora.items("dev"), self.langs, "dev")
+        self.corpora.require_real_dev("train", "dev", self.langs)
         weights = [item.weight for item in train]
         return self._add(
             "pretrain",
@@ -164,41 +183,53 @@ class Wiring:
         turned = langs.source == wanted.target or langs.target == wanted.source
         return str(langs.reversed if turned else langs)
 
-    def _sft(self, model: str | Path, name: str) -> Models:
-        files, dev = self.corpora.by_direction("sft"), self.corpora.by_direction("sft_dev")
-        if not files:
-            raise LlmmtError(f"system {self.name}: data.sft serves none of its directions.")
-        for langs, file in files.items():
-            item = Item(corpus=[file], langs=langs)
-            files[langs] = self.corpora.apart(item, self.corpora.tests, f"sft.{langs}").corpus[0]
+    def _tune(self, stage: str, models: Models, name: str) -> Models:
+        """Fine-tune or align `models`, on the data of the role that has the stage's name."""
+        corpora, settings = self.corpora, getattr(self.system, stage)
+        role = self.system.data.role_for(stage)
+        items, dev = corpora.by_direction(stage), corpora.by_direction(f"{stage}_dev")
+        items = {langs: item for langs, item in items.items() if model_for(models, langs)}
+        if not items:
+            raise LlmmtError(f"system {self.name}: data.{role} serves none of its directions.")
+        files = {}
+        for langs, item in items.items():
+            corpora.require_real_dev(stage, f"{stage}_dev", langs)
+            kept = corpora.apart(item, corpora.tests, f"{role}.{langs}", item.is_unpaired)
+            (files[langs],) = kept.corpus or kept.text
 
         def tuned(name: str, first: Langs, *others: Langs) -> str:
-            assert self.system.sft
             fields = {"corpus": files[first], "langs": first, "directions": [first]}
             fields["also"] = {str(d): files[d] for d in others}
-            fields["also_dev"] = {str(d): dev[d] for d in (first, *others) if d in dev}
-            prompts = self.system.sft.prompts
+            fields["also_dev"] = {str(d): dev[d].corpus[0] for d in (first, *others) if d in dev}
+            prompts = settings.prompts
             fields["prompts"] = {d: prompts[d] for d in map(str, (first, *others)) if d in prompts}
-            if "overlap" not in self.system.sft.model_fields_set:
+            if "overlap" not in settings.model_fields_set:
                 fields["overlap"] = self.system.overlap
-            return str(self._add("sft", f"sft/{name}", "sft", model=model, **fields))
+            model = model_for(models, first)
+            return str(self._add(stage, f"{stage}/{name}", stage, model=model, **fields))
 
-        if self.system.one_model_a_direction:
-            return {langs: tuned(f"{name}.{langs}", langs) for langs in files}
-        return {None: tuned(name, *files)}
+        if not self.system.one_model_a_direction and list(models) == [None]:
+            return {None: tuned(name, *files)}
+        # A direction that has no data for this stage keeps its model.
+        untouched: Models = {langs: model for langs, model in models.items() if langs}
+        return untouched | {langs: tuned(f"{name}.{langs}", langs) for langs in files}
 
     def _transformer(self) -> Models:
         corpora, models = self.corpora, Models()
         pretrained = vocabulary = None
         for langs in self.system.directions or (self.langs, self.langs.reversed):
-            train = corpora.joined(corpora.train, langs, f"train.{langs}")
+            items = [item for item in corpora.train if item.trains(langs)]
+            train = corpora.joined(items, langs, f"train.{langs}", weighted=True)
             if not train:
                 raise LlmmtError(f"system {self.name}: data.train has no {langs} corpus.")
+            corpora.require_real_dev("train", "dev", langs)
             is_new_pair = not vocabulary or langs not in (self.langs, self.langs.reversed)
             if is_new_pair and not self.system.nmt_train.model:
-                name, fields = "nmt-vocabulary/joint", fields_of(train)
+                # Both directions share it, so it is learnt from the pairs of both, each once.
+                every = corpora.joined(corpora.train, langs, f"train.{langs}") or train
+                name, fields = "nmt-vocabulary/joint", fields_of(every)
                 vocabulary = self._add("nmt_vocabulary", name, "nmt_vocabulary", **fields)
-                pretrained = self._nmt_pretrain(vocabulary, train)
+                pretrained = self._nmt_pretrain(vocabulary, every)
             dev = [item for item in corpora.items("dev") if item.langs in (langs, langs.reversed)]
             models[langs] = str(
                 self._add(

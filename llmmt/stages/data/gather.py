@@ -5,9 +5,9 @@ import random
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from llmmt.corpus.in_memory import are_file_names
 from llmmt.corpus.languages import Langs, LangsField
@@ -19,6 +19,8 @@ from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.progress import progress, say
 from llmmt.runtime.settings import Accepts, Role, stage
+
+T = TypeVar("T")
 
 
 class Part(CorpusSpec):
@@ -73,6 +75,14 @@ class GatherSettings(ReadingSettings):
     """Files, sets' names, or JSON such as '{"corpus": "kftt-train", "sample": 10000}'."""
     seed: int = 0
     """The seed of the samples."""
+    weights: list[PositiveFloat] | None = None
+    """How many times to write each part, as in 3 1. A fraction takes that share at random."""
+
+    @model_validator(mode="after")
+    def _a_weight_for_each_part(self) -> Self:
+        if self.weights is not None and len(self.weights) != len(self.parts):
+            raise ValueError(f"give {len(self.parts)} weights, one for each part")
+        return self
 
     def check(self) -> None:
         for part in self.parts:
@@ -100,13 +110,13 @@ def gather(job: GatherJob) -> Manifest:
         return manifest
     streams, taken, empty = [], [], 0
     for number, (part, corpus) in enumerate(zip(job.parts, job.corpora(), strict=True)):
-        count, pairs = corpus.check(), corpus.pairs()
-        if part.sample:
-            if part.sample > count.pairs:
-                say(f"{part} has fewer than {part.sample:,} pairs; taking all {count.pairs:,}")
-            pairs = _sample(pairs, count.pairs, part.sample, random.Random(f"{job.seed} {number}"))
+        count = corpus.check()
+        if part.sample and part.sample > count.pairs:
+            say(f"{part} has fewer than {part.sample:,} pairs; taking all {count.pairs:,}")
+        size = min(part.sample or count.pairs, count.pairs)
+        taken.append(round(size * job.weights[number]) if job.weights else size)
+        pairs = _repeated(corpus, count.pairs, size, taken[-1], f"{job.seed} {number}")
         streams.append(pairs if corpus.langs == job.langs else (x.reversed for x in pairs))
-        taken.append(min(part.sample or count.pairs, count.pairs))
         empty += count.empty
     with output.writing() as draft:
         with progress("gathering", sum(taken), "pairs", iterable=chain(*streams)) as bar:
@@ -119,9 +129,20 @@ def gather(job: GatherJob) -> Manifest:
     return draft.manifest
 
 
-def _sample(pairs: Iterable[Pair], total: int, wanted: int, rng: random.Random) -> Iterator[Pair]:
+def _repeated(corpus: Corpus, total: int, size: int, wanted: int, seed: str) -> Iterator[Pair]:
+    """`wanted` pairs: whole passes over one sample of `size`, then a random part of a pass."""
+    for done in range(0, wanted, size):
+        pairs = sample_of(corpus.pairs(), total, size, random.Random(seed))
+        yield from sample_of(pairs, size, wanted - done, random.Random(f"{seed} rest"))
+
+
+def sample_of(items: Iterable[T], total: int, wanted: int, rng: random.Random) -> Iterator[T]:
     """Selection sampling: a uniform sample that keeps the order and needs no memory."""
-    for left, pair in zip(range(total, 0, -1), pairs, strict=True):
-        if rng.random() * left < wanted:
-            wanted -= 1
-            yield pair
+
+    def drawn(wanted: int) -> Iterator[T]:
+        for left, item in zip(range(total, 0, -1), items, strict=True):
+            if rng.random() * left < wanted:
+                wanted -= 1
+                yield item
+
+    return drawn(wanted) if wanted < total else iter(items)

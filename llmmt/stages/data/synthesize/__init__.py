@@ -1,0 +1,1 @@
+"""`llmmt synthesize`: training pairs from monolingual text and a translator."""
