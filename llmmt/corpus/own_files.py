@@ -16,6 +16,9 @@ def own_langs(path: Path) -> tuple[str, ...]:
     manifest = Manifest.describing(path)
     if not manifest or not isinstance(direction := manifest.settings.get("langs"), str):
         return ()
-    langs = Langs.stored(direction)
+    langs, holds = Langs.stored(direction), manifest.settings.get("holds")
+    if holds == "triples":
+        return ()
     side = "target" if manifest.stage == "translate" else manifest.settings.get("side")
+    side = "source" if holds == "text" else side
     return (getattr(langs, side),) if side else langs
