@@ -6,8 +6,9 @@ from contextlib import contextmanager
 import psutil
 import torch
 
-LOGIT_BYTES = 20
-"""For each row and token of the vocabulary: the logits, and a few copies in fp32."""
+LOGIT_BYTES = 32
+"""For each row and token of the vocabulary: a few fp32 copies of the logits, and as many again in
+the CUDA graphs' own memory."""
 
 
 def free_memory(device: torch.device) -> int:

@@ -258,9 +258,9 @@ def test_the_cache_stays_within_the_free_memory(model, monkeypatch):
         sizes.append(sum(layer.nbytes for layer in cache.layers))
 
     monkeypatch.setattr(KVCache, "__init__", watched)
-    monkeypatch.setattr(engine, "free_memory", lambda device: 300_000)
+    monkeypatch.setattr(engine, "free_memory", lambda device: 400_000)
     assert decode(CausalEngine(model), requests, Search(beam=2)) == expected
-    assert 50_000 < sizes[0] < 300_000
+    assert 50_000 < sizes[0] < 400_000
     with pytest.raises(LlmmtError, match="lower --beam"):
         decode(CausalEngine(model), requests, Search(beam=40))
 

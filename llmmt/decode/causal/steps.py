@@ -98,21 +98,22 @@ class CausalSteps:
 
     def decode_step(self, slots: list[int], pages: list[int]) -> None:
         """Add a token to each row of `slots`. Their last tokens are stored in `pages`."""
-        count, rows = len(slots), self.strategy.search.rows
+        count, most, rows = len(slots), len(self._inputs) - 1, self.strategy.search.rows
         if self.recorder:
             multiple = max(1, (16 if count * rows <= 128 else 64) // rows)
-            count = min(-(-count // multiple) * multiple, len(self._inputs) - 1)
+            count = min(-(-count // multiple) * multiple, most)
         inputs = np.full((count, 1 + rows), SPARE_PAGE)
         inputs[:, 0] = slots + [SPARE_SLOT] * (count - len(slots))
         inputs[: len(slots), 1:] = np.reshape(pages, (-1, rows))
 
-        step: Step = partial(self._step, count)
         if self.recorder and self._uses[count] == _USES_BEFORE_RECORDING:
             self._inputs.zero_()  # all spare, so that a trial run changes nothing
-            self._recorded[count] = self.recorder(step)
+            for size in (most, count):  # the largest first, so that the others reuse its memory
+                if size not in self._recorded:
+                    self._recorded[size] = self.recorder(partial(self._step, size))
         self._uses[count] += 1
         self._inputs[:count] = upload(inputs, self.device)
-        self._recorded.get(count, step)()
+        self._recorded.get(count, partial(self._step, count))()
 
     def _step(self, count: int) -> None:
         strategy, rows = self.strategy, self.strategy.search.rows
