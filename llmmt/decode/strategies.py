@@ -142,7 +142,8 @@ class Sampling(Greedy):
         self.draws[slots] = upload(draws, self.device, np.float32).flatten(0, 1)
 
     def choose(self, slots: Tensor, log_probs: Tensor) -> Tensor:
-        chances, epsilon = (log_probs / self.search.temperature).softmax(-1), self.search.epsilon
+        temperature, epsilon = self.search.temperature, self.search.epsilon
+        chances = log_probs.exp() if temperature == 1 else (log_probs / temperature).softmax(-1)
         draws = self.draws[slots, self.written[slots]][:, None]
         if not epsilon:
             return _draw(chances, draws)
@@ -153,7 +154,7 @@ class Sampling(Greedy):
 
 
 def _draw(chances: Tensor, draws: Tensor) -> Tensor:
-    totals = chances.cumsum(dim=-1)
+    totals = chances.cumsum_(dim=-1)
     return torch.searchsorted(totals, draws * totals[:, -1:]).clamp_(max=totals.shape[-1] - 1)
 
 

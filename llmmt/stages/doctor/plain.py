@@ -50,4 +50,6 @@ def comet_scores(comet: Path, encoder: Path, segments: Sequence[Segment]) -> Ten
             values = values.tanh() if len(values) > 1 else values
         return values
 
-    return torch.cat([score(*map(embed, segment.texts(with_reference=True))) for segment in segments])
+    return torch.cat(
+        [score(*map(embed, segment.texts(with_reference=True))) for segment in segments]
+    )
