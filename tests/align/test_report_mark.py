@@ -9,7 +9,7 @@ def test_the_reward_is_marked_after_further_training_an_export_and_translation(
     tuned, exported, langs = tmp_path / "tuned", tmp_path / "exported", {"langs": "ja-en"}
     settings = {"directions": "ja-en", "prompts": {"ja-en": "{source}="}, "max_steps": 1}
     llmmt.sft(few_pairs, model=tmp_path / "aligned", method="lora", out=tuned, **langs, **settings)
-    llmmt.export(model=tuned, out=exported)
+    llmmt.export(model=str(tuned), out=exported)
     systems, out = {"start": translator, "exported": exported}, tmp_path / "report"
     found = llmmt.evaluate(suite=few_pairs, system=systems, metrics="chrf", out=out, **langs)
     expected = [Optimised(metric="chrf", by="reward")]
