@@ -7,7 +7,7 @@ from pydantic import model_validator
 from llmmt.convert.card import CARD, base_model, model_card, training_record
 from llmmt.decode.ct2 import is_ctranslate2, require_ctranslate2
 from llmmt.metrics.optimised import inherit
-from llmmt.models.folders import ModelFolder
+from llmmt.models.folders import ModelFolder, ModelName
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Output, OutputJob
@@ -33,7 +33,7 @@ class ExportSettings(Settings):
 
 
 class ExportJob(ExportSettings, OutputJob):
-    model: str
+    model: ModelName
     """A model or an adapter: its folder or hub name."""
 
     def output(self) -> Output:

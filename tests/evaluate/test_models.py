@@ -18,7 +18,7 @@ from llmmt.tokens.prompts import Prompts
 from tests.evaluate.world import World, write_lines
 from tests.filter.conftest import lealla  # noqa: F401
 from tests.helpers import save_tiny_model
-from tests.metrics.test_comet import models  # noqa: F401
+from tests.metrics.conftest import models  # noqa: F401
 
 SHORT = {"length_ratio": 0.1}
 

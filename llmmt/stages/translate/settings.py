@@ -174,7 +174,7 @@ def _sampling(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 class TranslatorSettings(TranslateSettings, ReadingSettings):
-    model: str
+    model: ModelName
     """A model, an adapter or a CTranslate2 export: its folder or hub name. With --server, the name
     that the server knows."""
     langs: LangsField
