@@ -51,6 +51,7 @@ _TABLE = (
     StageEntry("sft", "stages.llm.sft.stage:sft", "fine-tune a model to translate", distributed=True),
     StageEntry("align", "stages.llm.align.stage:align", "optimise a translator for a quality reward", distributed=True),
     StageEntry("translate", "stages.translate.stage:translate", "translate a file or standard input, by line", None),
+    StageEntry("synthesize", "stages.data.synthesize.stage:synthesize", "turn monolingual text into pairs with a translator"),
     StageEntry("score", "stages.score:score", "score translations, and test them against a baseline", _SCORE_TABLE),
     StageEntry("evaluate", "stages.evaluate.stage:evaluate", "compare systems on a suite, and write the report"),
     StageEntry("nmt vocabulary", "stages.nmt.vocabulary:nmt_vocabulary", "learn a Transformer's joint vocabulary"),
