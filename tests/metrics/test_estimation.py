@@ -78,6 +78,9 @@ def test_evaluate_takes_a_set_of_sources_alone(models, kiwi, tmp_path):
     assert "en-ja QE" in str(found)
     with pytest.raises(LlmmtError, match="only --metrics qe"):
         llmmt.evaluate(source_only=True, metrics="chrf", **options)
+    write_pairs(source, zip(SOURCES, REFERENCES, strict=True))
+    with pytest.raises(LlmmtError, match="has columns"):
+        llmmt.evaluate(source_only=True, **options)
 
 
 def test_filter_keeps_the_pairs_that_reach_min_qe_and_scores_none_twice(

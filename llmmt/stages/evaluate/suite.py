@@ -63,7 +63,10 @@ class SuiteSet(CorpusSpec):
         """The pairs in that direction, blank ones too, so that outputs made elsewhere line up."""
         if self.source_only:
             encoding = changed_options(self).get("encoding", (shared or self).encoding)
-            return [Pair(line, "") for line in read_segments(self.corpus[0], encoding)]
+            lines = read_segments(self.corpus[0], encoding)
+            if 2 * sum("\t" in line for line in lines) > len(lines):
+                raise LlmmtError(f"{self} has columns, not sources alone. Leave out source_only.")
+            return [Pair(line, "") for line in lines]
         corpus = (shared or ReadingSettings()).open_other(self, self.read_as(langs))
         corpus.check_direction()
         is_forward = self.read_as(langs) == langs
