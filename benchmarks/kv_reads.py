@@ -13,10 +13,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
-from known_lengths import StoppedEngine
+from known_lengths import stopping_at
 from shapes import CAUSAL_SHAPES
 from texts import EN_JA, add_data_option, pretraining_pairs, sides, wmt22_pairs
 from timing import show
@@ -24,11 +25,12 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from llmmt.decode import transfers
+from llmmt.decode.attention.kv_cache import Kernel, KVCache, Placement, Reader
 from llmmt.decode.backend import TranslationOptions
-from llmmt.decode.causal import engine, scheduler
-from llmmt.decode.causal.attention import Kernel, Reader
 from llmmt.decode.causal.backend import CausalBackend
-from llmmt.decode.causal.kv_cache import Placement
+from llmmt.decode.causal.engine import CausalEngine
+from llmmt.decode.engine import base, scheduler
+from llmmt.decode.engine.steps import Steps
 from llmmt.decode.search import Request, Search
 from llmmt.decode.strategies import Strategy
 from llmmt.tokens.tokenizer import write_byte_bpe
@@ -42,7 +44,7 @@ FREE_ON_AN_H100 = 60 * 2**30
 
 
 @dataclass
-class CountingEngine(StoppedEngine):
+class CountingEngine(CausalEngine):
     counts: Counter[str] = field(default_factory=Counter)
 
     def kernel(self) -> Kernel:
@@ -54,8 +56,7 @@ class CountingEngine(StoppedEngine):
 
         return count
 
-    def strategy(self, search: Search, stops: frozenset[int], slots: int, limit: int) -> Strategy:
-        strategy = super().strategy(search, stops, slots, limit)
+    def steps(self, prefix: list[int], cache: KVCache, strategy: Strategy, *rest: Any) -> Steps:
         advance = strategy.advance
 
         def counted(slots: Tensor, log_probs: Tensor) -> None:
@@ -66,7 +67,7 @@ class CountingEngine(StoppedEngine):
             advance(slots, log_probs)
 
         strategy.advance = counted
-        return strategy
+        return super().steps(prefix, cache, strategy, *rest)
 
 
 def pages_read(placement: Placement) -> int:
@@ -105,14 +106,14 @@ def main() -> None:
 
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**TINY)).eval()
-    for table in (engine.MOST_ROWS, scheduler.PREFILL_TOKENS, transfers.PASSES_AHEAD):
+    for table in (CausalEngine.MOST_ROWS, scheduler.PREFILL_TOKENS, transfers.PASSES_AHEAD):
         table["cpu"] = table["cuda"]
     rows = []
     for beam in (1, 4):
-        counting = CountingEngine(model, lengths=lengths)
+        counting = CountingEngine(model, new_strategy=stopping_at(lengths))
         scale = counting.shape.token_bytes / TOKEN_BYTES
-        logits = engine.LOGIT_BYTES * 1024 * (TINY["vocab_size"] - scale * RINNA["vocab_size"])
-        engine.free_memory = lambda device, size=FREE_ON_AN_H100 * scale + logits: int(size)
+        logits = base.LOGIT_BYTES * 1024 * (TINY["vocab_size"] - scale * RINNA["vocab_size"])
+        base.free_memory = lambda device, size=FREE_ON_AN_H100 * scale + logits: int(size)
         counting.decode(requests, Search(beam), frozenset(), int)
         counts = counting.counts
         prompts = sum(len(prompt) * lengths[tuple(prompt)] for prompt, _ in requests)

@@ -20,7 +20,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
-from dataclasses import fields
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -30,7 +29,7 @@ from typing import Any
 import psutil
 import torch
 import translate_peers as peers
-from known_lengths import StoppedEngine
+from known_lengths import stopping_at
 from shapes import CAUSAL_SHAPES
 from texts import add_data_option, pretraining_pairs, sides, wmt22_pairs
 from timing import do_without_onednn, note, show
@@ -255,8 +254,7 @@ def main(options: argparse.Namespace, work: Path) -> None:
         for request, reference in zip(requests, references, strict=True):
             lengths[tuple(request.prompt)] = min(len(reference) + 1, request.limit)
         lengths |= {tuple(request.prompt): request.limit for request in warm_up}
-        settings = {field.name: getattr(engine, field.name) for field in fields(engine)}
-        engine = StoppedEngine(**settings, lengths=lengths)
+        engine.new_strategy = stopping_at(lengths)
 
     for beam in options.beams:
         task, search = Task(beam, stops, lengths), f"Beam {beam}" if beam > 1 else "Greedy decoding"

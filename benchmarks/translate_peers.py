@@ -13,7 +13,7 @@ from torch.nn.attention import sdpa_kernel
 from transformers import ContinuousBatchingConfig, GenerationConfig
 
 from llmmt.decode.causal.ct2 import CausalCTranslate2
-from llmmt.decode.causal.scheduler import shared_opening
+from llmmt.decode.causal.engine import shared_opening
 from llmmt.decode.search import Request, cut
 from llmmt.models.attention import ANY_SHAPE_KERNELS
 from llmmt.runtime.iteration import batched

@@ -82,7 +82,7 @@ def load_on(model: str, precision: Precision, max_rows: int | None, device_name:
         import torch
 
         from llmmt.decode.causal.choice import causal_decoder
-        from llmmt.decode.seq2seq.engine import Seq2SeqEngine
+        from llmmt.decode.seq2seq.engine import seq2seq_decoder
         from llmmt.models.loading import load_for_decoding
         from llmmt.models.precision import SAMPLE_TEXTS, choose_precision
         from llmmt.models.seq2seq.loading import load_seq2seq
@@ -92,7 +92,7 @@ def load_on(model: str, precision: Precision, max_rows: int | None, device_name:
         dtype = compute_dtype(choose_precision(folder, precision, device, samples), device)
         if folder.is_seq2seq:
             loaded = load_seq2seq(folder, dtype, device)
-            return Seq2SeqEngine(loaded, GenerationDefaults.of(folder), max_rows)
+            return seq2seq_decoder(loaded, GenerationDefaults.of(folder), max_rows)
         return causal_decoder(load_for_decoding(folder, dtype, device), max_rows)
 
 

@@ -5,14 +5,14 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from llmmt.decode import transfers
-from llmmt.decode.causal import engine, generate
+from llmmt.decode.attention.kv_cache import KVCache
+from llmmt.decode.causal import generate
 from llmmt.decode.causal.choice import between_updates, causal_decoder
 from llmmt.decode.causal.engine import CausalEngine
 from llmmt.decode.causal.families import COVERED
 from llmmt.decode.causal.generate import Generate
-from llmmt.decode.causal.kv_cache import KVCache
 from llmmt.decode.causal.probe import UnsupportedAttention
-from llmmt.decode.causal.scheduler import Scheduler
+from llmmt.decode.engine.scheduler import Scheduler
 from llmmt.decode.search import Request, Search
 from llmmt.decode.strategies import top_k
 from llmmt.models import onednn
@@ -258,7 +258,7 @@ def test_the_cache_stays_within_the_free_memory(model, monkeypatch):
         sizes.append(sum(layer.nbytes for layer in cache.layers))
 
     monkeypatch.setattr(KVCache, "__init__", watched)
-    monkeypatch.setattr(engine, "free_memory", lambda device: 400_000)
+    monkeypatch.setattr("llmmt.decode.engine.base.free_memory", lambda device: 400_000)
     assert decode(CausalEngine(model), requests, Search(beam=2)) == expected
     assert 50_000 < sizes[0] < 400_000
     with pytest.raises(LlmmtError, match="lower --beam"):

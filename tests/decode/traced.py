@@ -5,13 +5,14 @@ tensor's value.
 """
 
 import math
-from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from llmmt.decode.causal import attention
 from llmmt.decode.causal.engine import CausalEngine
+from llmmt.decode.seq2seq.engine import Seq2SeqEngine
 
 
 def plain_attention(placement, queries, layer, scale, window, cap):
@@ -28,14 +29,19 @@ def plain_attention(placement, queries, layer, scale, window, cap):
     stored = layer[pages].where(visible[..., None, None, None], 0).float()
     keys, values = stored.repeat_interleave(queries.shape[1] // layer.shape[2], dim=3).unbind(2)
     scores = torch.einsum("thd,tehd->the", queries.float(), keys) * scale
+    if placement.bias is not None:
+        scores = scores + placement.bias[:, distances.where(visible, 0)].transpose(0, 1)
     scores = cap * torch.tanh(scores / cap) if cap else scores
     weights = scores.where(visible[:, None], -math.inf).softmax(-1).nan_to_num()
     return torch.einsum("the,tehd->thd", weights, values)
 
 
-@dataclass
-class TracedEngine(CausalEngine):
-    replays: list = field(default_factory=list)
+class Traced:
+    """Mixed into an engine."""
+
+    @cached_property
+    def replays(self):
+        return []
 
     def kernel(self):
         return lambda placement: lambda *arguments: plain_attention(placement, *arguments)
@@ -48,3 +54,11 @@ class TracedEngine(CausalEngine):
             return lambda: self.replays.append(step.args) or graph()
 
         return record
+
+
+class TracedEngine(Traced, CausalEngine):
+    pass
+
+
+class TracedSeq2SeqEngine(Traced, Seq2SeqEngine):
+    pass

@@ -6,7 +6,7 @@ import torch
 
 import llmmt
 from llmmt.cli.main import main
-from llmmt.decode.causal.kv_cache import KVCache
+from llmmt.decode.attention.kv_cache import KVCache
 from llmmt.models.encoders import bert
 from llmmt.models.objective import NextTokenLoss
 from llmmt.stages.doctor import inference, machine, stage, training

@@ -6,10 +6,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from llmmt.decode.causal import engine, gathered_attention
-from llmmt.decode.causal import trial as decoding_trial
+from llmmt.decode.attention import gathered
+from llmmt.decode.causal import engine
 from llmmt.decode.causal.engine import CausalEngine
-from llmmt.decode.causal.trial import try_engine
+from llmmt.decode.engine import trial as decoding_trial
+from llmmt.decode.engine.trial import try_engine
 from llmmt.metrics.comet.folder import CometFolder
 from llmmt.metrics.comet.trial import load_checked_comet
 from llmmt.models.encoders import bert, trial
@@ -44,10 +45,10 @@ def refused(step):
 def as_on_a_gpu(monkeypatch):
     """Offers every short cut, with the gathering kernel in place of Triton's."""
     offered = [(True, True), (True, False), (False, False)]
-    monkeypatch.setattr(decoding_trial, "short_cuts", lambda model: offered)
+    monkeypatch.setattr(decoding_trial, "short_cuts", lambda engine: offered)
     monkeypatch.setattr(decoding_trial, "compile_problem", lambda device_type: None)
     monkeypatch.setattr(engine, "waits_for_device", lambda model: False)
-    monkeypatch.setattr(CausalEngine, "kernel", lambda self: gathered_attention.gathering_kernel)
+    monkeypatch.setattr(CausalEngine, "kernel", lambda self: gathered.gathering_kernel)
     monkeypatch.setattr(CausalEngine, "recorder", lambda self: None)
 
 
@@ -61,37 +62,38 @@ def test_cuda_graphs_stay_on_only_if_they_replay_rightly(
     monkeypatch.setattr(
         CausalEngine, "recorder", lambda self: recorder if self.cuda_graphs else None
     )
-    path = try_engine(model)
+    path = try_engine(CausalEngine(model))
     assert path[:3] == (True, True, recorder is sound)
     assert logged in str(path)
 
 
 def test_a_kernel_that_mixes_up_beams_is_turned_off(model, as_on_a_gpu, monkeypatch):
     def blind(placement):
-        return gathered_attention.gathering_kernel(replace(placement, ancestry=None))
+        return gathered.gathering_kernel(replace(placement, ancestry=None))
 
     monkeypatch.setattr(
         CausalEngine,
         "kernel",
-        lambda self: blind if self.triton else gathered_attention.gathering_kernel,
+        lambda self: blind if self.triton else gathered.gathering_kernel,
     )
-    assert "batching on, Triton attention off" in str(try_engine(model))
+    assert "batching on, Triton attention off" in str(try_engine(CausalEngine(model)))
 
 
 def test_attention_that_ignores_its_mask_turns_the_engine_off(model, monkeypatch):
-    assert try_engine(model).engine
-    attend = gathered_attention.scaled_dot_product_attention
+    assert try_engine(CausalEngine(model)).engine
+    monkeypatch.setattr(CausalEngine, "kernel", lambda self: gathered.gathering_kernel)
+    attend = gathered.scaled_dot_product_attention
     monkeypatch.setattr(
-        gathered_attention,
+        gathered,
         "scaled_dot_product_attention",
         lambda q, k, v, *_, **__: attend(q, k, v),
     )
-    assert "continuous batching off" in str(try_engine(model))
+    assert "continuous batching off" in str(try_engine(CausalEngine(model)))
 
 
 def test_a_diverged_model_is_left_for_the_engine_to_report(model):
     model.get_input_embeddings().weight.data[:] = math.nan
-    assert try_engine(model).engine
+    assert try_engine(CausalEngine(model)).engine
 
 
 def overflows(values):

@@ -13,7 +13,7 @@ from llmmt.decode.causal.choice import causal_decoder
 from llmmt.decode.causal.engine import CausalEngine
 from llmmt.decode.search import Search
 from llmmt.decode.seq2seq.backend import GenerationDefaults
-from llmmt.decode.seq2seq.engine import Seq2SeqEngine
+from llmmt.decode.seq2seq.engine import seq2seq_decoder
 from llmmt.metrics.comet.cache import Segment
 from llmmt.metrics.comet.metric import Comet
 from llmmt.metrics.similarity import Similarity
@@ -121,7 +121,7 @@ def test_the_transformers_search_equals_generate(device, beam):
     model = MarianMTModel(MarianConfig(**shape, pad_token_id=1, decoder_start_token_id=1)).eval()
     defaults = GenerationDefaults(beam, start_id=1, banned=[], renormalises=False, forced=0)
     requests, expected = uneven_requests(12), []
-    found = decode(Seq2SeqEngine(deepcopy(model).to(device), defaults), requests, Search(beam))
+    found = decode(seq2seq_decoder(deepcopy(model).to(device), defaults), requests, Search(beam))
     for prompt, limit in requests:
         options = {"num_beams": beam, "max_new_tokens": limit, "eos_token_id": sorted(STOPS)}
         expected.append(model.generate(torch.tensor([prompt]), **options)[:, 1:].tolist())

@@ -5,10 +5,10 @@ import os
 import pytest
 import torch
 
+from llmmt.decode.attention.gathered import gathering_kernel
+from llmmt.decode.attention.kv_cache import CacheShape, KVCache, Placement
+from llmmt.decode.attention.sparse import cpu_kernel
 from llmmt.decode.causal.engine import CausalEngine
-from llmmt.decode.causal.gathered_attention import gathering_kernel
-from llmmt.decode.causal.kv_cache import CacheShape, KVCache, Placement
-from llmmt.decode.causal.sparse_attention import cpu_kernel
 from llmmt.decode.search import Search
 from tests.decode.reference import STOPS, decode, generate_alone, uneven_requests
 from tests.decode.traced import plain_attention
@@ -20,7 +20,7 @@ def triton_kernel(device):
     if device.type == "cpu" and os.environ.get("TRITON_INTERPRET") != "1":
         pytest.skip("on a CPU this needs TRITON_INTERPRET=1, as `make test-oldest` sets it")
     pytest.importorskip("triton")
-    from llmmt.decode.causal.triton_attention import triton_kernel
+    from llmmt.decode.attention.triton_kernel import triton_kernel
 
     return triton_kernel
 
@@ -42,9 +42,8 @@ def scattered(kind, heads, size, dtype, device):
         ancestry = ancestry.to(device)
     starts = torch.tensor([0, *counts]).cumsum(0)
     tensors = (x.to(device) for x in (new, at[new], starts))
-    return Placement(
-        cache, *tensors, max(counts), table.int().to(device), lengths.to(device), ancestry
-    )
+    listed = table.int().to(device), lengths.to(device)
+    return Placement(cache, *tensors, max(counts), *listed, ancestry, is_step=kind != "prefill")
 
 
 @pytest.mark.parametrize("kind", ["prefill", "greedy", "beam"])
@@ -60,6 +59,9 @@ def test_kernels_equal_plain_attention(
     triton_kernel, device, kind, heads, group, size, window, cap, dtype
 ):
     here, plain = (scattered(kind, heads, size, dtype, x) for x in (device, torch.device("cpu")))
+    if group == 1:
+        plain.bias = torch.arange(heads * 70.0).cos().view(heads, 70)
+        here.bias = plain.bias.to(device)
     shape = (heads * group, len(plain.positions), size)
     queries = (
         torch.randn(shape, generator=torch.Generator().manual_seed(1)).to(dtype).transpose(0, 1)

@@ -7,14 +7,18 @@ from safetensors.torch import load_file, save_file
 
 import llmmt
 from llmmt.corpus.languages import Langs
+from llmmt.decode import transfers
 from llmmt.decode.backend import TranslationOptions
+from llmmt.decode.engine.trial import DecodingPath, try_engine
 from llmmt.decode.loading import open_backend
-from llmmt.decode.search import Search
+from llmmt.decode.search import Request, Search
 from llmmt.decode.seq2seq.backend import seq2seq_tokenizer
 from llmmt.models.folders import ModelFolder
 from llmmt.models.seq2seq.loading import load_seq2seq
 from llmmt.runtime.errors import LlmmtError
 from llmmt.tokens.seq2seq.tokenizers import choose_code
+from tests.decode.reference import decode
+from tests.decode.traced import TracedSeq2SeqEngine
 from tests.helpers import DATA, needs_data
 from tests.nmt.families import FAMILIES, as_its_card_says
 
@@ -47,6 +51,22 @@ def test_search_equals_generate(request, unseen, kind, beam):
         if kind in ("trained", "t5", "madlad", "mbart50"):
             assert backend.tokenizer.decode(ids) == tokenizer.decode(ids, skip_special_tokens=True)
     assert len({tuple(best.ids) for (best,) in found}) > 2
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_every_family_passes_the_check_that_a_gpu_makes(request, kind):
+    backend = open_backend(ModelFolder(str(request.getfixturevalue(kind))), "fp32", None)
+    assert try_engine(backend.decoder()) == DecodingPath(engine=True)
+
+
+def test_recorded_steps_a_pass_ahead_give_the_same_outputs(t5, monkeypatch):
+    engine = open_backend(ModelFolder(str(t5)), "fp32", None).decoder()
+    requests = [Request(list(range(5, 7 + n)), 3 + n % 7) for n in range(14)]
+    expected = decode(engine, requests, Search(2), frozenset([1]))
+    monkeypatch.setitem(transfers.PASSES_AHEAD, "cpu", 1)
+    traced = TracedSeq2SeqEngine(engine.model, 10, defaults=engine.defaults)
+    assert decode(traced, requests, Search(2), frozenset([1])) == expected
+    assert traced.replays
 
 
 def test_samples_do_not_depend_on_their_batch(opus, unseen):

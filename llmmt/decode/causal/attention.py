@@ -1,6 +1,6 @@
 """Attention over the paged KV cache, as registered with transformers. A kernel does the reading."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -9,16 +9,9 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from llmmt.decode.causal.kv_cache import Placement
+from llmmt.decode.attention.kv_cache import NO_WINDOW, Kernel, Placement, Reader, store
 
 ATTENTION = "llmmt_paged"
-_NO_WINDOW = 2**30
-
-Reader = Callable[[Tensor, Tensor, float, int, float], Tensor]
-"""From queries (token, head, size), a layer's cache, the scale, the window and the soft cap (or 0),
-the attention's output in the queries' shape."""
-Kernel = Callable[[Placement], Reader]
-"""Prepares the attention of one forward pass."""
 
 _current: ContextVar[tuple[Placement, Reader, Iterator[Tensor]]] = ContextVar("placement")
 
@@ -26,7 +19,6 @@ _current: ContextVar[tuple[Placement, Reader, Iterator[Tensor]]] = ContextVar("p
 @contextmanager
 def attending(placement: Placement, kernel: Kernel) -> Iterator[None]:
     """Wraps one forward pass. Its layers must attend once each, in order."""
-    placement.cache.positions[placement.pages] = placement.positions
     earlier = _current.set((placement, kernel(placement), iter(placement.cache.layers)))
     try:
         yield
@@ -39,8 +31,7 @@ def store_and_read(
 ) -> Tensor:
     placement, read, layers = _current.get()
     layer = next(layers)
-    layer[:, 0].index_copy_(0, placement.pages, keys.to(layer.dtype))
-    layer[:, 1].index_copy_(0, placement.pages, values.to(layer.dtype))
+    store(layer, placement.pages, keys, values)
     return read(queries.to(layer.dtype), layer, scale, window, cap).to(queries.dtype).contiguous()
 
 
@@ -63,7 +54,7 @@ def _attend(
 ) -> tuple[Tensor, None]:
     """`probe.py` has made sure that the other arguments change nothing."""
     by_token = (x[0].transpose(0, 1) for x in (query, key, value))
-    mixed = _operator(*by_token, scaling, sliding_window or _NO_WINDOW, softcap or 0.0)
+    mixed = _operator(*by_token, scaling, sliding_window or NO_WINDOW, softcap or 0.0)
     return mixed[None], None
 
 

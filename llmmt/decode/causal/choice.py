@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from llmmt.decode.causal.engine import CausalEngine
 from llmmt.decode.causal.families import covers, steady_length
 from llmmt.decode.causal.generate import Generate
 from llmmt.decode.causal.probe import UnsupportedAttention
-from llmmt.decode.causal.trial import decoding_path, try_compiled_blocks
+from llmmt.decode.engine.trial import Trial, checked
 from llmmt.decode.search import Decoder, Hypothesis, OnProgress, Request, Search
 from llmmt.runtime.progress import say
 
@@ -28,16 +28,20 @@ def _engine(model: Any, max_rows: int | None, in_training: bool) -> CausalEngine
     if not covers(model.config):
         return None
     try:
-        path = decoding_path(model)
-        engine = CausalEngine(
-            model, max_rows, path.triton, path.cuda_graphs, in_training=in_training
-        )
+        engine = checked(CausalEngine(model, max_rows, in_training=in_training))
     except UnsupportedAttention as reason:
         say(f"Decoding with transformers' generate, because {reason}.")
         return None
-    if path.triton and not in_training:
-        engine.may_compile = partial(try_compiled_blocks, model, path)
-    return engine if path.engine else None
+    if engine and engine.triton and not in_training:
+        engine.may_compile = partial(_try_compiled_blocks, replace(engine))
+    return engine
+
+
+def _try_compiled_blocks(engine: CausalEngine) -> bool:
+    say("Compiling the model's blocks, which a job of this length repays.")
+    if fault := Trial(engine).fault(compiled=True):
+        say(f"Going on without compiled blocks: {fault}")
+    return not fault
 
 
 @contextmanager

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
-from llmmt.decode.causal.engine import MOST_ROWS
 from llmmt.decode.memory import LOGIT_BYTES, free_memory, returning_memory
 from llmmt.decode.search import Hypothesis, OnProgress, Request, Search, cut, fixed_batches
 from llmmt.decode.strategies import Greedy, new_strategy
@@ -19,7 +18,7 @@ from llmmt.runtime.iteration import batched
 from llmmt.runtime.progress import say
 
 # Every row runs until its batch's longest has ended, which costs a CPU more than it gains.
-_MOST_ROWS = {"cpu": 16, "cuda": MOST_ROWS["cuda"] // 2}
+_MOST_ROWS = {"cpu": 16, "cuda": 512}
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from transformers import AttentionInterface
 
-from llmmt.decode.causal.kv_cache import CacheShape
+from llmmt.decode.attention.kv_cache import CacheShape
 
 PROBE = "llmmt_probe"
 _IMPLEMENTED = {"scaling", "sliding_window", "softcap"}

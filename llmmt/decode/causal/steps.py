@@ -1,143 +1,35 @@
-"""The two forward passes of decoding, each with its step of the search: prefill and decode.
+"""A causal model's forward passes."""
 
-Everything that they need stays on the device. The host only sends them slots and free pages.
-"""
-
-from collections import Counter
-from collections.abc import Sequence
-from functools import partial
-from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from llmmt.decode.causal.attention import Kernel, attending
-from llmmt.decode.causal.graphs import Recorder, Step
-from llmmt.decode.causal.kv_cache import SPARE_PAGE, KVCache, Placement
-from llmmt.decode.search import Request
-from llmmt.decode.strategies import Strategy
+from llmmt.decode.attention.kv_cache import Placement
+from llmmt.decode.causal.attention import attending
+from llmmt.decode.engine.steps import Steps
 from llmmt.decode.transfers import upload
 
-SPARE_SLOT = 0
-"""Pads a decode step to a recorded shape. It is never started."""
-_USES_BEFORE_RECORDING = 2
 
-
-class CausalSteps:
-    """With a `recorder`, decode steps are padded to a few shapes, and recurring ones replayed."""
-
-    def __init__(
-        self,
-        model: Any,
-        cache: KVCache,
-        strategy: Strategy,
-        entries: int,
-        kernel: Kernel,
-        recorder: Recorder | None,
-    ) -> None:
-        """`entries` is the most pages that one slot can come to list."""
-        self.model, self.cache, self.strategy = model, cache, strategy
-        self.kernel, self.recorder, self.device = kernel, recorder, model.device
-        self.prefix: list[int] = []
-        """The pages of the opening that all prompts share."""
-        slots, rows = strategy.newest.shape
-        zeros = partial(torch.zeros, device=self.device)
-        # A slot lists its prompt's pages, and then a page for each row at each step.
-        self._table = zeros(slots, entries, dtype=torch.int32)
-        self._ancestry = zeros(slots, rows, entries, dtype=torch.bool) if rows > 1 else None
-        self._prompt_lengths = zeros(slots, dtype=torch.long)
-        self._inputs = zeros(slots, 1 + rows, dtype=torch.long)
-        self._uses: Counter[int] = Counter()
-        self._recorded: dict[int, Step] = {}
-
-    def prefill_prefix(self, tokens: list[int]) -> None:
-        pages = self.cache.take(len(tokens))
-        self._prefill([tokens], [pages])
-        self.prefix = pages
-
-    def prefill(
-        self, requests: Sequence[Request], pages: list[list[int]], slots: list[int]
-    ) -> None:
-        """Store each prompt in its `pages`, once, and start its `search.slots` of `slots` on it."""
-        copies, started = self.strategy.search.slots, upload(slots, self.device)
-        log_probs, placement = self._prefill([request.prompt for request in requests], pages)
-        table, lengths, log_probs = (
-            x[:, None].expand(-1, copies, *x.shape[1:]).flatten(0, 1)
-            for x in (placement.table, placement.lengths, log_probs)
-        )
-        self._table[started, : table.shape[1]] = table
-        self._prompt_lengths[started] = lengths
-        if self._ancestry is not None:
-            entries = torch.arange(self._table.shape[1], device=self.device)
-            self._ancestry[started] = entries < lengths[:, None, None]
-        self.strategy.start(started, requests)
-        self.strategy.advance(started, log_probs[:, None])
+class CausalSteps(Steps):
+    def __init__(self, model: Any, prefix: list[int], *arguments: Any) -> None:
+        """Computes the `prefix`, with which every prompt must begin."""
+        super().__init__(*arguments)
+        self.model = model
+        if prefix:
+            pages = self.cache.take(len(prefix))
+            self._prefill([prefix], [pages])
+            self.prefix = pages
 
     def _prefill(
-        self, prompts: list[list[int]], pages: list[list[int]]
+        self, prompts: list[list[int]], pages: list[list[int]], slots: Tensor | None = None
     ) -> tuple[Tensor, Placement]:
-        """The log-probabilities after each prompt. The prefix is not computed again."""
-        shared, lengths = len(self.prefix), list(map(len, prompts))
-        table = np.full((len(prompts), max(lengths)), SPARE_PAGE, np.int32)
-        for row, own in zip(table, pages, strict=True):
-            row[: shared + len(own)] = self.prefix + own
-        send = partial(upload, device=self.device)
-        placement = Placement(
-            self.cache,
-            pages=send(list(chain(*pages))),
-            positions=send(np.concatenate([np.arange(shared, length) for length in lengths])),
-            starts=send(np.cumsum([0, *map(len, pages)])),
-            most_tokens=max(lengths) - shared,
-            table=send(table, dtype=np.int32),
-            lengths=send(lengths),
-        )
-        tokens = send([id_ for prompt in prompts for id_ in prompt[shared:]])
+        placement = self._place(pages)
+        tokens = upload([id_ for ids in prompts for id_ in ids[len(self.prefix) :]], self.device)
         return self._forward(tokens, placement, placement.starts[1:] - 1), placement
 
-    def decode_step(self, slots: list[int], pages: list[int]) -> None:
-        """Add a token to each row of `slots`. Their last tokens are stored in `pages`."""
-        count, most, rows = len(slots), len(self._inputs) - 1, self.strategy.search.rows
-        if self.recorder:
-            multiple = max(1, (16 if count * rows <= 128 else 64) // rows)
-            count = min(-(-count // multiple) * multiple, most)
-        inputs = np.full((count, 1 + rows), SPARE_PAGE)
-        inputs[:, 0] = slots + [SPARE_SLOT] * (count - len(slots))
-        inputs[: len(slots), 1:] = np.reshape(pages, (-1, rows))
-
-        if self.recorder and self._uses[count] == _USES_BEFORE_RECORDING:
-            self._inputs.zero_()  # all spare, so that a trial run changes nothing
-            for size in (most, count):  # the largest first, so that the others reuse its memory
-                if size not in self._recorded:
-                    self._recorded[size] = self.recorder(partial(self._step, size))
-        self._uses[count] += 1
-        self._inputs[:count] = upload(inputs, self.device)
-        self._recorded.get(count, partial(self._step, count))()
-
-    def _step(self, count: int) -> None:
-        strategy, rows = self.strategy, self.strategy.search.rows
-        slots, pages = self._inputs[:count, 0], self._inputs[:count, 1:]
-        prompt, stored = self._prompt_lengths[slots], strategy.written[slots] - 1
-        entries = (prompt + stored * rows)[:, None] + torch.arange(rows, device=self.device)
-        self._table[slots[:, None], entries] = pages.int()
-        ancestry = None
-        if self._ancestry is not None:  # a beam takes over its parent's path: a mask, and no pages
-            paths = self._ancestry[slots[:, None], strategy.parents[slots]]
-            self._ancestry[slots] = paths.scatter_(2, entries[..., None], True)
-            ancestry = paths.flatten(0, 1)
-        placement = Placement(
-            self.cache,
-            pages=pages.flatten(),
-            positions=(prompt + stored)[:, None].repeat(1, rows).flatten(),
-            starts=torch.arange(0, (count + 1) * rows, rows, device=self.device),
-            most_tokens=rows,
-            table=self._table[slots],
-            lengths=(entries[:, -1] + 1).masked_fill_(strategy.done[slots], 0),
-            ancestry=ancestry,
-        )
-        log_probs = self._forward(strategy.newest[slots].flatten(), placement, 0)
-        strategy.advance(slots, log_probs.unflatten(0, (count, rows)))
+    def _next(self, tokens: Tensor, placement: Placement, slots: Tensor) -> Tensor:
+        return self._forward(tokens, placement, 0)
 
     def _forward(self, tokens: Tensor, placement: Placement, wanted: Tensor | int) -> Tensor:
         with attending(placement, self.kernel):

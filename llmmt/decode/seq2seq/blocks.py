@@ -34,8 +34,9 @@ class Block(NamedTuple):
 
 class DecoderParts(NamedTuple):
     encoder: Any
-    embed: Callable[[Tensor, int], Tensor]
-    """From tokens and their position to the first block's input."""
+    padding: int
+    embed: Callable[[Tensor, Tensor], Tensor]
+    """From tokens and their positions to the first block's input."""
     blocks: list[Block]
     logits: Layer
     """From the last block's output."""
@@ -44,7 +45,7 @@ class DecoderParts(NamedTuple):
     scale: float | None = None
     """Of attention scores. None for the usual, one over the root of the head size."""
     relative_bias: Callable[[int], Tensor] | None = None
-    """What each head adds to its scores for positions 0 to n, when it is at position n."""
+    """(head, distance): what is added to the scores of keys up to n positions back."""
 
 
 def decoder_parts(model: Any) -> DecoderParts:
@@ -57,7 +58,7 @@ def _bart_like(model: Any) -> DecoderParts:
     first_norm = getattr(decoder, "layernorm_embedding", None)
     pre_norm, head = normalises_first(model), output_layer(model)
 
-    def embed(tokens: Tensor, position: int) -> Tensor:
+    def embed(tokens: Tensor, position: Tensor) -> Tensor:
         hidden = decoder.embed_tokens.weight[tokens] * scale + positions[position]
         return hidden if first_norm is None else first_norm(hidden)
 
@@ -80,7 +81,8 @@ def _bart_like(model: Any) -> DecoderParts:
         for block in decoder.layers
     ]
     heads = model.config.decoder_attention_heads
-    return DecoderParts(model.model.encoder, embed, blocks, logits, heads, pre_norm)
+    padding = model.config.pad_token_id
+    return DecoderParts(model.model.encoder, padding, embed, blocks, logits, heads, pre_norm)
 
 
 def _t5(model: Any) -> DecoderParts:
@@ -108,11 +110,14 @@ def _t5(model: Any) -> DecoderParts:
     ]
     return DecoderParts(
         model.encoder,
+        config.pad_token_id,
         lambda tokens, position: decoder.embed_tokens(tokens),
         blocks,
         logits,
         config.num_heads,
         pre_norm=True,
         scale=1.0,
-        relative_bias=lambda n: first.compute_bias(1, n + 1, past_seen_tokens=n)[0, :, 0],
+        relative_bias=lambda n: (
+            first.compute_bias(1, n + 1, past_seen_tokens=n)[0, :, 0].flip(-1).contiguous()
+        ),
     )

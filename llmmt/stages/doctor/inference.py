@@ -8,7 +8,7 @@ import torch
 from llmmt.corpus.generated import generate_pairs
 from llmmt.decode.causal.engine import CausalEngine
 from llmmt.decode.causal.generate import Generate
-from llmmt.decode.causal.trial import try_engine
+from llmmt.decode.engine.trial import try_engine
 from llmmt.decode.search import Request, Search
 from llmmt.metrics.comet.cache import Segment
 from llmmt.metrics.comet.folder import CometFolder
@@ -35,7 +35,9 @@ def check_decoding(work: Path) -> Finding:
         folder = ModelFolder(
             str(random_models.save_causal_lm(work / name, _TEXTS, shape | _LIVELY))
         )
-        path = try_engine(load_causal_lm(folder, compute_dtype("auto", device), device))
+        path = try_engine(
+            CausalEngine(load_causal_lm(folder, compute_dtype("auto", device), device))
+        )
         if path.faults:
             remedy = f"Jobs turn it off, and translate more slowly. {ANOTHER_TORCH}"
             return Finding(

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from llmmt.decode.causal.attention import Reader
-from llmmt.decode.causal.kv_cache import SPARE_PAGE, Placement
+from llmmt.decode.attention.kv_cache import SPARE_PAGE, Placement, Reader
 
 # The keys and values of one chunk of sequences. A CPU's should stay in its last-level cache.
 _CHUNK_BYTES = {"cpu": 2**22, "cuda": 2**29}
@@ -28,11 +27,16 @@ def gathering_kernel(placement: Placement) -> Reader:
     """A `Kernel`. Sequences of like length are taken together."""
     chunks = [_chunk(placement, *group) for group in _alike_sequences(placement)]
 
+    def new_mask(distances: Tensor, window: int, group: int, dtype: torch.dtype) -> Tensor:
+        distances = distances.repeat_interleave(group, dim=1)
+        bias = torch.zeros((), dtype=dtype, device=distances.device)
+        if placement.bias is not None:
+            bias = placement.bias[:, distances.clamp(min=0)].transpose(0, 1).to(dtype)
+        return bias.where(((distances >= 0) & (distances < window))[:, None], -math.inf)
+
     @cache
     def masks(window: int, group: int, dtype: torch.dtype) -> list[Tensor]:
-        hidden = ((c.distances < 0) | (c.distances >= window) for c in chunks)
-        by_query = (x.repeat_interleave(group, dim=1)[:, None] for x in hidden)
-        return [torch.zeros_like(x, dtype=dtype).masked_fill_(x, -math.inf) for x in by_query]
+        return [new_mask(chunk.distances, window, group, dtype) for chunk in chunks]
 
     def read(queries: Tensor, layer: Tensor, scale: float, window: int, cap: float) -> Tensor:
         heads, mixed = layer.shape[2], queries.new_zeros(queries.shape)

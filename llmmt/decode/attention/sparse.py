@@ -11,18 +11,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from llmmt.decode.causal.attention import Reader
-from llmmt.decode.causal.gathered_attention import gathering_kernel
-from llmmt.decode.causal.kv_cache import SPARE_PAGE, Placement
+from llmmt.decode.attention.gathered import gathering_kernel
+from llmmt.decode.attention.kv_cache import SPARE_PAGE, Placement, Reader
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module=__name__)
 
 
 def cpu_kernel(placement: Placement) -> Reader:
     """A `Kernel`. A prefill has many queries for each key, which dense products serve better."""
-    is_step = placement.most_tokens == 1 or placement.ancestry is not None
     is_fp32 = placement.cache.layers[0].dtype == torch.float32  # sparse products take no other
-    return _sparse_kernel(placement) if is_step and is_fp32 else gathering_kernel(placement)
+    return (_sparse_kernel if placement.is_step and is_fp32 else gathering_kernel)(placement)
 
 
 def _sparse_kernel(placement: Placement) -> Reader:
@@ -37,15 +35,19 @@ def _sparse_kernel(placement: Placement) -> Reader:
 
     @cache
     def pattern(window: int, query_heads: int) -> tuple[Tensor, Tensor]:
-        """Which scores exist, and the row of each."""
+        """The scores that exist, each holding its bias, and the row of each."""
         is_visible = ((pages != SPARE_PAGE) & (distances < window))[:, None]
         head = torch.arange(query_heads) // (query_heads // heads)
         columns = (2 * heads * pages[:, None] + head[:, None]).masked_select(is_visible)
         counts = is_visible.sum(-1).expand(-1, query_heads).flatten()
         starts = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
         shape = (len(counts), size * 2 * heads)
-        empty = torch.zeros(len(columns))
-        matrix = torch.sparse_csr_tensor(starts, columns, empty, shape, check_invariants=False)
+        bias = torch.zeros(len(columns))
+        if placement.bias is not None:
+            bias = (
+                placement.bias[:, distances.clamp(min=0)].transpose(0, 1).masked_select(is_visible)
+            )
+        matrix = torch.sparse_csr_tensor(starts, columns, bias, shape, check_invariants=False)
         return matrix, torch.repeat_interleave(counts)
 
     def read(queries: Tensor, layer: Tensor, scale: float, window: int, cap: float) -> Tensor:

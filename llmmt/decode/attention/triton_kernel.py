@@ -10,8 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from llmmt.decode.causal.attention import Reader
-from llmmt.decode.causal.kv_cache import Placement
+from llmmt.decode.attention.kv_cache import Placement, Reader
 
 _ENTRIES_A_TILE = 32
 _QUERY_TILE_BYTES = (
@@ -34,19 +33,21 @@ def _read(
     tile = (
         16 if most <= 16 else max(16, min(64, _QUERY_TILE_BYTES // padded_size // layer.itemsize))
     )
-    table, ancestry = placement.table, placement.ancestry
+    table, ancestry, bias = placement.table, placement.ancestry, placement.bias
     assert queries.stride(2) == 1
     _attention[len(table), heads, triton.cdiv(most, tile)](
         queries, layer, mixed, placement.positions, placement.cache.positions, placement.starts,
-        table, placement.lengths, table if ancestry is None else ancestry,
-        queries.stride(0), queries.stride(1), table.stride(0), scale, window, cap,
+        table, placement.lengths, ancestry, bias,
+        *queries.stride()[:2], table.stride(0), 0 if bias is None else bias.stride(0),
+        scale, window, cap,
         HEADS=heads, GROUP=group, SIZE=size, PADDED_SIZE=padded_size, QUERIES=tile,
-        ENTRIES=_ENTRIES_A_TILE, HAS_BEAMS=ancestry is not None, HAS_CAP=bool(cap),
+        ENTRIES=_ENTRIES_A_TILE, HAS_BEAMS=ancestry is not None, HAS_BIAS=bias is not None,
+        HAS_CAP=bool(cap),
     )  # fmt: skip
     return mixed
 
 
-@triton.jit(do_not_specialize=["table_stride", "window"])
+@triton.jit(do_not_specialize=["table_stride", "bias_stride", "window"])
 def _attention(
     queries: tl.tensor,
     layer: tl.tensor,
@@ -57,9 +58,11 @@ def _attention(
     table: tl.tensor,
     lengths: tl.tensor,
     ancestry: tl.tensor,
+    bias: tl.tensor,
     token_stride: tl.tensor,
     head_stride: tl.tensor,
     table_stride: tl.tensor,
+    bias_stride: tl.tensor,
     scale: tl.tensor,
     window: tl.tensor,
     cap: tl.tensor,
@@ -70,6 +73,7 @@ def _attention(
     QUERIES: tl.constexpr,
     ENTRIES: tl.constexpr,
     HAS_BEAMS: tl.constexpr,
+    HAS_BIAS: tl.constexpr,
     HAS_CAP: tl.constexpr,
 ) -> None:
     sequence, head = tl.program_id(0).to(tl.int64), tl.program_id(1)
@@ -109,6 +113,8 @@ def _attention(
             keys = tl.load(address, is_read, 0.0)
             values = tl.load(address + HEADS * SIZE, is_read, 0.0)
             scores = tl.dot(own, tl.trans(keys), input_precision="ieee") * scale
+            if HAS_BIAS:
+                scores += tl.load(bias + head * bias_stride + distance, is_visible, 0.0)
             if HAS_CAP:
                 scores = cap * (2 * tl.sigmoid(2 * scores / cap) - 1)  # tanh
             scores = tl.where(is_visible, scores, -float("inf"))

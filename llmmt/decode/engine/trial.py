@@ -6,17 +6,18 @@ A job on a GPU does this once, before it translates, so that a wrong kernel cost
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from llmmt.decode.causal.engine import CausalEngine
+from llmmt.decode.engine.base import Engine
 from llmmt.decode.search import Request, Search
-from llmmt.decode.strategies import Beam, Strategy
+from llmmt.decode.strategies import Beam
 from llmmt.decode.transfers import upload
 from llmmt.runtime.compilers import compile_problem
 from llmmt.runtime.gpu_faults import is_out_of_memory
@@ -44,32 +45,40 @@ class DecodingPath(NamedTuple):
         return summary
 
 
+E = TypeVar("E", bound=Engine)
 _chosen: WeakKeyDictionary[Any, DecodingPath] = WeakKeyDictionary()
 
 
-def decoding_path(model: Any) -> DecodingPath:
-    """`try_engine`, run and logged once for each model. The tests cover the CPU's kernels."""
+def checked(engine: E) -> E | None:
+    """The engine with the short cuts that work, or None if it does not work at all.
+
+    A GPU's are tried and logged once for each model. The tests cover the CPU's kernels.
+    """
+    model = engine.model
     if model.device.type != "cuda":
-        return DecodingPath(engine=True)
+        return engine
     if model not in _chosen:
-        _chosen[model] = try_engine(model)
+        _chosen[model] = try_engine(engine)
         say(f"Decoding on {model.device}: {_chosen[model]}")
-    return _chosen[model]
+    path = _chosen[model]
+    return (
+        replace(engine, triton=path.triton, cuda_graphs=path.cuda_graphs) if path.engine else None
+    )
 
 
-def short_cuts(model: Any) -> list[tuple[bool, bool]]:
+def short_cuts(engine: Engine) -> list[tuple[bool, bool]]:
     """The choices of the Triton kernel and of CUDA graphs, the fastest first."""
-    if model.device.type != "cuda":
+    if engine.model.device.type != "cuda":
         return [(False, False)]
-    can_record = CausalEngine(model, cuda_graphs=True).recorder() is not None
+    can_record = replace(engine, cuda_graphs=True).recorder() is not None
     return [(True, True)] * can_record + [(True, False), (False, False)]
 
 
-def try_engine(model: Any) -> DecodingPath:
+def try_engine(engine: Engine) -> DecodingPath:
     """The fastest path that agrees with the model."""
-    trial, faults = _Trial(model), []
-    for triton, graphs in short_cuts(model):
-        problem = compile_problem(model.device.type) if triton else None
+    trial, faults = Trial(engine), []
+    for triton, graphs in short_cuts(engine):
+        problem = compile_problem(engine.model.device.type) if triton else None
         if not (fault := problem or trial.fault(triton=triton, cuda_graphs=graphs)):
             return DecodingPath(True, triton, graphs, tuple(dict.fromkeys(faults)))
         name = "with CUDA graphs" if graphs else "with Triton" if triton else "in the engine"
@@ -77,24 +86,19 @@ def try_engine(model: Any) -> DecodingPath:
     return DecodingPath(False, faults=tuple(dict.fromkeys(faults)))
 
 
-def try_compiled_blocks(model: Any, path: DecodingPath) -> bool:
-    say("Compiling the model's blocks, which a job of this length repays.")
-    fault = _Trial(model).fault(triton=path.triton, cuda_graphs=path.cuda_graphs, compiled=True)
-    if fault:
-        say(f"Going on without compiled blocks: {fault}")
-    return not fault
-
-
-class _Trial:
+class Trial:
     """Random prompts with a shared opening, each followed by the same tokens."""
 
-    def __init__(self, model: Any) -> None:
-        self.model, rng = model, random.Random(0)
-        tokens = range(4, min(model.get_input_embeddings().num_embeddings, 2000))
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.model, rng = engine.unconstrained(), engine.model, random.Random(0)
+        tables = self.model.get_input_embeddings(), self.model.get_output_embeddings()
+        tokens = range(4, min(2000, *(len(table.weight) for table in tables)))
         prefix = rng.choices(tokens, k=2)
         self.prompts = [prefix + rng.choices(tokens, k=length) for length in _PROMPT_LENGTHS]
-        self.continuation = rng.choices(tokens, k=_STEPS)
-        self.expected = _plain_logits(model, self.prompts, self.continuation)
+        self.output = rng.choices(tokens, k=_STEPS)
+        with torch.no_grad(), sdpa_kernel(SDPBackend.MATH):  # no fused attention kernel
+            rows = [self.engine.plain_logits(prompt, self.output) for prompt in self.prompts]
+        self.expected = torch.stack(rows).float()
         self.chances = self.expected.softmax(dim=-1)
         self.spread = self._deviation(self.expected)
 
@@ -106,14 +110,16 @@ class _Trial:
         tolerance = _TOLERANCES[torch.bfloat16 if half else self.model.dtype]
         requests = [Request(prompt, _STEPS) for prompt in self.prompts]
         for beam in (1, 2):
-            engine = _ForcedEngine(self.model, continuation=self.continuation, **short_cuts)
+            seen = self.expected.new_zeros(1 + len(requests), 1 + _STEPS, self.expected.shape[-1])
+            forced = partial(_Forced, output=self.output, seen=seen)
+            engine = replace(self.engine, max_rows=None, new_strategy=forced, **short_cuts)
             try:
                 engine.decode(requests, Search(beam), frozenset(), lambda count: None)
             except Exception as error:  # Triton's and the compiler's have no narrower base
                 if isinstance(error, RuntimeError) and is_out_of_memory(error):
                     raise
                 return (str(error).strip() or repr(error)).splitlines()[0]
-            gap = self._deviation(engine.seen[1:, :_STEPS] - self.expected)
+            gap = self._deviation(seen[1:, :_STEPS] - self.expected)
             if not gap <= tolerance * self.spread:
                 return f"logits are off by {gap / max(self.spread, 1e-30):.0%}"
         return None
@@ -124,34 +130,16 @@ class _Trial:
         return (self.chances * centred.square()).sum(dim=-1).mean().sqrt().item()
 
 
-@torch.no_grad()
-def _plain_logits(model: Any, prompts: list[list[int]], continuation: list[int]) -> Tensor:
-    """(prompt, step, vocabulary), from one right-padded batch with no fused attention kernel."""
-    width = max(map(len, prompts)) + len(continuation)
-    rows = [(prompt + continuation + [0] * width)[:width] for prompt in prompts]
-    with sdpa_kernel(SDPBackend.MATH):
-        logits = model(input_ids=torch.tensor(rows, device=model.device), use_cache=False).logits
-    steps = [row[len(prompt) - 1 :] for row, prompt in zip(logits, prompts, strict=True)]
-    return torch.stack([row[: len(continuation)] for row in steps]).float()
+class _Forced(Beam):
+    """Teacher forcing: the best beam writes `output`, and its log-probabilities go to `seen`."""
 
+    def __init__(self, *arguments: Any, output: Sequence[int], seen: Tensor) -> None:
+        super().__init__(*arguments)
+        self.output, self.seen = upload([*output, 0], self.device), seen
 
-@dataclass
-class _ForcedEngine(CausalEngine):
-    """Teacher forcing: the best beam writes `continuation`, and its log-probabilities are kept."""
-
-    continuation: Sequence[int] = ()
-
-    def strategy(self, search: Search, stops: frozenset[int], slots: int, limit: int) -> Strategy:
-        device, vocabulary = self.model.device, self.model.get_output_embeddings().out_features
-        wanted = upload([*self.continuation, 0], device)
-        seen = self.seen = torch.zeros(slots, limit + 1, vocabulary, device=device)
-
-        class Forced(Beam):
-            def advance(self, slots: Tensor, log_probs: Tensor) -> None:
-                step = self.written[slots]
-                seen[slots, step] = log_probs[:, 0]
-                forced = torch.full_like(log_probs, -100.0)
-                forced[:, 0].scatter_(1, wanted[step, None], 0.0)
-                super().advance(slots, forced)
-
-        return Forced(search, stops, slots, limit, device)
+    def advance(self, slots: Tensor, log_probs: Tensor) -> None:
+        step = self.written[slots]
+        self.seen[slots, step] = log_probs[:, 0]
+        forced = torch.full_like(log_probs, -100.0)
+        forced[:, 0].scatter_(1, self.output[step, None], 0.0)
+        super().advance(slots, forced)

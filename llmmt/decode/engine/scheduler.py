@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain, takewhile
+from itertools import chain
 
-from llmmt.decode.causal.steps import SPARE_SLOT, CausalSteps
+from llmmt.decode.engine.steps import SPARE_SLOT, Steps
 from llmmt.decode.search import Hypothesis, OnProgress, Request, Search
 from llmmt.decode.strategies import Outputs
 from llmmt.decode.transfers import PASSES_AHEAD, Download, upload
@@ -13,13 +13,6 @@ from llmmt.decode.transfers import PASSES_AHEAD, Download, upload
 LIKELY_SHARE = 1 / 3
 """How much of its limit an output is expected to take."""
 PREFILL_TOKENS = {"cpu": 1024, "cuda": 8192}  # beyond these, matrix products get no faster
-
-
-def shared_opening(requests: Sequence[Request]) -> list[int]:
-    """What all prompts begin with. Each keeps its last token, whose logits start the output."""
-    columns = zip(*(request.prompt[:-1] for request in requests), strict=False)
-    opening = [ids[0] for ids in takewhile(lambda ids: len(set(ids)) == 1, columns)]
-    return opening if len(requests) > 1 else []
 
 
 def pages_for(request: Request, search: Search, shared: int, share: float = 1.0) -> int:
@@ -51,7 +44,7 @@ class Scheduler:
     go back to wait, and fewer are admitted from then on.
     """
 
-    def __init__(self, steps: CausalSteps, requests: Sequence[Request], tick: OnProgress) -> None:
+    def __init__(self, steps: Steps, requests: Sequence[Request], tick: OnProgress) -> None:
         self.steps, self.requests, self.tick = steps, requests, tick
         self.cache, self.strategy, self.search = steps.cache, steps.strategy, steps.strategy.search
         # Longest first, so that the batch ends on short sentences.

@@ -1,5 +1,6 @@
 """The paged KV cache. A page holds one token, so sharing a prompt or an ancestor copies nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 SPARE_PAGE = 0
 """Where the rows that pad a batch write. It is never handed out."""
+NO_WINDOW = 2**30
 
 
 class CacheShape(NamedTuple):
@@ -48,6 +50,11 @@ class KVCache:
         self.free += reversed(pages)
 
 
+def store(layer: Tensor, pages: Tensor, keys: Tensor, values: Tensor) -> None:
+    layer[:, 0].index_copy_(0, pages, keys.to(layer.dtype))
+    layer[:, 1].index_copy_(0, pages, values.to(layer.dtype))
+
+
 @dataclass
 class Placement:
     """The tokens of one forward pass, which the model sees as one unpadded row, and their pages.
@@ -70,3 +77,14 @@ class Placement:
     """How many entries each sequence has. With none, its tokens attend to nothing."""
     ancestry: Tensor | None = None
     """(token, entry): in beam search, which entries lie on each beam's own path."""
+    is_step: bool = False
+    """Whether a sequence's tokens stand side by side at one position, as in a decode step."""
+    bias: Tensor | None = None
+    """(head, distance): what T5 adds to a score. Each of its heads has keys of its own."""
+
+
+Reader = Callable[[Tensor, Tensor, float, int, float], Tensor]
+"""From queries (token, head, size), a layer's cache, the scale, the window and the soft cap (or 0),
+the attention's output in the queries' shape."""
+Kernel = Callable[[Placement], Reader]
+"""Prepares the attention of one forward pass."""

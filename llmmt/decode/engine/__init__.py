@@ -1,0 +1,1 @@
+"""Continuous batching for any model: scheduling, steps, CUDA graphs and their check."""
