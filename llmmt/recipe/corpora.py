@@ -74,12 +74,13 @@ class Corpora:
             self.texts += placed.text
             if item.teacher:
                 placed = self._synthesized(placed, role if number == 1 else f"{role}-{number}")
+                self._require_use(placed, role)
             found.append(placed)
         self.devs += found if role.endswith("dev") else []
         return found
 
     def _placed(self, item: Item) -> Item:
-        langs, own = item.langs or self.langs, self.system.directions
+        langs, own = item.langs or self.langs, item.directions or self.system.directions
         if not item.langs and item.text and len(own) == 1:
             langs = own[0]  # text has no columns whose order the recipe's `langs` would give
         text = [self.root / file.expanduser() for file in item.text]
@@ -109,6 +110,18 @@ class Corpora:
             update={"langs": langs, "directions": item.directions or (langs,)}
         )
 
+    def _require_use(self, synthetic: Item, role: str) -> None:
+        """Refuse pairs that would be synthesized and never trained on."""
+        trained, is_llm = self.system.directions, self.system.kind == "llm"
+        if is_llm and (role == "train" or not trained):
+            return
+        if not set(synthetic.directions) & set(trained or (self.langs, self.langs.reversed)):
+            raise LlmmtError(
+                f"system {self.name} is not trained for {synthetic.langs}, which the pairs from "
+                f"{synthetic.teacher} would serve. Set the item's `langs` to the direction to "
+                "learn, with `back: true` if the text is its target."
+            )
+
     @cached_property
     def train(self) -> list[Item]:
         """Each training corpus, filtered and apart from the held-out sets."""
@@ -134,7 +147,9 @@ class Corpora:
     def require_real_dev(self, role: str, dev_role: str, langs: Langs) -> None:
         """A dev set that is drawn from the training pairs would be mostly synthetic."""
         data = self.system.data
-        kinds = {not item.teacher for item in getattr(data, data.role_for(role))}
+        items = getattr(data, data.role_for(role))
+        kept = data.train if any(item.is_kept and not item.teacher for item in items) else []
+        kinds = {not x.teacher for x in [*items, *kept] if x.teacher or not x.is_kept}
         has_dev = any(item.langs in (langs, langs.reversed) for item in self.items(dev_role))
         if len(kinds) == 2 and not has_dev:
             raise LlmmtError(

@@ -144,5 +144,5 @@ def dry_run(graph: Graph) -> DryRun:
         data={f"{x} {x.langs}": str(x.availability(langs_of(x))) for x in graph.data + graph.tests}
         | {str(file): "at hand" if file.is_file() else "missing" for file in graph.texts},
         models=models,
-        servers={n: x.serving["server"] for n, x in graph.recipe.systems.items() if x.serving},
+        servers={n: x.url for n, x in graph.recipe.systems.items() if x.url},
     )

@@ -119,7 +119,7 @@ def _graph(recipe: Recipe, root: Path, steps: RecipeSteps, with_curves: bool) ->
 def _add_system(graph: Graph, corpora: Corpora, with_curves: bool) -> WiredSystem:
     name, system = corpora.name, corpora.system
     tested = list(dict.fromkeys(x.langs for x in graph.entries if system.is_for(x.langs)))
-    wired = WiredSystem(name, system, graph.recipe.evaluate)
+    wired = WiredSystem(name, system, graph.recipe.evaluate, corpora.root)
     seeds: list[int | None] = [*system.seeds]
     for seed in seeds or [None]:
         own_data = replace(corpora, seed=seed) if "synthesize" in system.reseed else corpora
@@ -133,7 +133,7 @@ def _add_system(graph: Graph, corpora: Corpora, with_curves: bool) -> WiredSyste
             # One model that no seed reaches must not pass for several runs with no spread.
             run = f"{shown_as}@{seed}" if wiring.reseeded else shown_as
             for langs, path in _for_tests(models, system, tested):
-                entry = {"path": path, "translate": system.translate, **system.serving}
+                entry = {"path": path, "translate": system.translate, **wired.serving}
                 graph.systems.setdefault(shown_as, {})[f"{run}:{langs}" if langs else run] = entry
     is_needed = any(name in other.needs for other in graph.recipe.systems.values())
     if name not in graph.systems and (name == graph.recipe.baseline or not is_needed):

@@ -1,7 +1,6 @@
 """Trying out the evaluation before any training: its metrics, its systems and its sentences."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from llmmt.corpus.identify import UnknownDirection
@@ -100,7 +99,6 @@ def _check_system(
     if (attempt := f"{name} {settings}") in tried:
         return
     tried.add(attempt)
-    settings.check_server()
     backend = settings.open_backend()
     try:
         task = settings.task(backend, settings.langs)
@@ -124,8 +122,11 @@ def check_teacher(graph: Graph, job: SynthesizeJob) -> None:
     else:
         fields = _as_taught(job.model_dump(exclude_unset=True), tunings, str(langs))
         trial = SynthesizeJob.parse(fields | {"model": origin})
-        with suppress(*[UnknownDirection] * is_taught):
+        try:
             trial.own_task(trial.open_backend())
+        except UnknownDirection:
+            if not is_taught:
+                raise
         is_known = not tunings or Prompts.load(ModelFolder(origin).path) is not None
     if not (is_taught or is_known or job.prompt):
         raise LlmmtError(

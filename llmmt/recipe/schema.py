@@ -243,9 +243,9 @@ class System(Settings):
     def _only_a_given_system_is_served(self) -> Self:
         if self.synthesize.server:
             raise ValueError("synthesize.server: set `server` on the teacher, a `given` system")
-        if self.serving and self.kind != "given":
+        if self.url and self.kind != "given":
             raise ValueError("server: a model that the run trains is on no server. Use kind: given")
-        if self.model_folder and not self.serving:
+        if self.model_folder and not self.url:
             raise ValueError("model_folder is for a model on a `server`. Name that, or drop this")
         return self
 
@@ -256,10 +256,9 @@ class System(Settings):
         return bool(self.kind == "llm" and not self.start_from and has_stage)
 
     @property
-    def serving(self) -> dict[str, Any]:
-        """The settings that send a translation job to its server, if it has one."""
-        server = self.server or (self.translate.server if self.translate else None)
-        return {"server": server, "model_folder": self.model_folder} if server else {}
+    def url(self) -> str | None:
+        """That of its server, which `translate` may name too."""
+        return self.server or (self.translate.server if self.translate else None)
 
     @property
     def needs(self) -> list[str]:

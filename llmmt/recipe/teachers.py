@@ -1,6 +1,7 @@
 """What a system offers to those that come after it: models to start from, or to translate with."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from llmmt.corpus.languages import Langs
@@ -20,6 +21,11 @@ def model_for(models: Models, langs: Langs) -> str | None:
     return models.get(langs.closest(filter(None, models)))
 
 
+def from_root(model: str, root: Path) -> str:
+    """A model's folder under the recipe's root or, if there is none, its name as it is."""
+    return str(root / model) if (root / model).exists() else model
+
+
 class SystemRun(NamedTuple):
     trained: Models
     finished: Models
@@ -35,7 +41,14 @@ class WiredSystem:
     name: str
     system: System
     evaluate: EvaluateSettings
+    root: Path
     runs: list[SystemRun] = field(default_factory=list)
+
+    @property
+    def serving(self) -> dict[str, Any]:
+        """The settings that send a translation job to its server, if it has one."""
+        folder = self.system.model_folder and from_root(self.system.model_folder, self.root)
+        return {"server": url, "model_folder": folder} if (url := self.system.url) else {}
 
     def run_for(self, seed: int | None) -> SystemRun:
         """Its run with this seed, or else its first."""
@@ -49,7 +62,7 @@ class WiredSystem:
                 f"system {student}: its teacher {self.name} would have to translate {langs}. Add "
                 "that to the teacher's `directions`, or check the item's `langs` and `back`."
             )
-        return {"model": model, **self.system.serving}
+        return {"model": model, **self.serving}
 
     def synthesis(self, asked: SynthesizeSettings, item: Item) -> dict[str, Any]:
         """A student's `synthesize` settings, on top of this system's own way of translating.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from llmmt.corpus.languages import Langs
 from llmmt.recipe.corpora import Corpora, fields_of, langs_of
 from llmmt.recipe.schema import Item
-from llmmt.recipe.teachers import Models, SystemRun, model_for
+from llmmt.recipe.teachers import Models, SystemRun, from_root, model_for
 from llmmt.runtime.errors import LlmmtError
 from llmmt.stages.data.pack import RowSettings
 from llmmt.train.saving.folders import step_folder, steps_in
@@ -90,8 +90,7 @@ class Wiring:
         named = given if isinstance(given, dict) else {"": str(given)}
 
         def placed(name: str) -> str:
-            path = self.corpora.root / name
-            return str(path) if path.exists() and not self.system.serving else name
+            return name if self.system.url else from_root(name, self.corpora.root)
 
         return {Langs.parse(d) if d else None: placed(name) for d, name in named.items()}
 
@@ -110,7 +109,7 @@ class Wiring:
 
     def _parents_models(self, name: str) -> Models:
         parent = self.corpora.wired[name]
-        if parent.system.kind == "transformer" or parent.system.serving:
+        if parent.system.kind == "transformer" or parent.system.url:
             raise LlmmtError(f"system {self.name}: start_from needs a language model's weights.")
         run = parent.run_for(self.seed)
         self._is_seeded = self.seed is not None and run.seed == self.seed
@@ -226,7 +225,7 @@ class Wiring:
             is_new_pair = not vocabulary or langs not in (self.langs, self.langs.reversed)
             if is_new_pair and not self.system.nmt_train.model:
                 # Both directions share it, so it is learnt from the pairs of both, each once.
-                every = corpora.joined(corpora.train, langs, f"train.{langs}") or train
+                every = corpora.joined(corpora.train, langs, f"train.{langs}.all") or train
                 name, fields = "nmt-vocabulary/joint", fields_of(every)
                 vocabulary = self._add("nmt_vocabulary", name, "nmt_vocabulary", **fields)
                 pretrained = self._nmt_pretrain(vocabulary, every)

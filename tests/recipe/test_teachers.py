@@ -115,6 +115,12 @@ def test_a_server_is_a_baseline_and_a_teacher(run, server, pairs, tmp_path):
     assert all(sentence(body).isascii() for body in server.bodies)
     assert any("2 of 5 lines are in the training data" in note for note in outcome.notes)
 
+    # Once its work is done, the server is not needed, even to train another student.
+    server.keys = []
+    run(server.system, "nmt_train.max_steps=2")
+    assert (out / "nmt-train/student.en-ja.max_steps-2").exists()
+    assert not server.keys
+
 
 def test_a_language_model_teaches_the_transformer_in_one_run(run, tiny_neox, pairs, tmp_path):
     run(
@@ -130,15 +136,18 @@ def test_a_language_model_teaches_the_transformer_in_one_run(run, tiny_neox, pai
 def test_a_students_examples_are_checked_once_they_exist(run, server, tiny_neox, tmp_path):
     data = "{sft: {text: text.ja, teacher: teacher, back: true}}"
     student = f"{{{LLM}, model: {tiny_neox}, directions: en-ja, data: {data}}}"
-    changes = [f"systems.student={student}", "systems.other={directions: en-ja}"]
+    first = "{directions: en-ja, data: {train: {text: text.ja, teacher: teacher, back: true}}}"
+    changes = [f"systems.student={student}", f"systems.first={first}", "baseline=first"]
     with pytest.raises(LlmmtError, match=r"sft/student: .*sft.max_length"):
         run(server.system, *changes, "systems.student.sft.max_length=3")
-    assert (tmp_path / "out/synthetic/student.sft.tsv").exists()
+    assert (tmp_path / "out/synthetic").exists()
+    assert not (tmp_path / "out/nmt-train").exists()
 
 
 def test_synthetic_pairs_serve_only_their_own_direction(run, tmp_path):
     jobs = jobs_of(tmp_path, "systems.student.directions=[en-ja, ja-en]")
-    assert jobs["nmt-train/student.en-ja"].corpus != [tmp_path / "data/train.ja-en.tsv"]
+    (mixed,) = jobs["nmt-train/student.en-ja"].corpus
+    assert len(jobs[f"data/{mixed.name}"].parts) == 2
     assert jobs["nmt-train/student.ja-en"].corpus == jobs["nmt-train/teacher.ja-en"].corpus
 
 
@@ -182,7 +191,7 @@ def test_a_students_settings_apply_on_top_of_its_teachers(run, tmp_path):
         ("systems.student.data.train={text: no.ja, teacher: teacher, back: true}", "no.ja"),
         (
             "systems.student.data.train={text: text.ja, teacher: teacher, langs: ja-en}",
-            "has no en-ja corpus",
+            "student is not trained for ja-en",
         ),
         (
             "systems.student.data.train={text: real.tsv, teacher: teacher, back: true}",
