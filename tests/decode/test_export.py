@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 
 import pytest
 import sentencepiece
@@ -11,8 +12,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import llmmt
 from llmmt.convert.tokenizer import save_portable
 from llmmt.corpus.languages import Langs
+from llmmt.corpus.lines import one_line
+from llmmt.metrics.optimised import Optimised, recorded
+from llmmt.runtime.manifest import Manifest
 from llmmt.tokens.prompts import Prompts
 from llmmt.tokens.tokenizer import load_tokenizer
+from tests.decode.run_cards import run_card
 from tests.helpers import DATA, needs_data
 
 AWKWARD = ["a\nb  c ", " 鬱𠮷 😀", "literal </s> and <s> and <0x0A>", "Hello , world !"]
@@ -95,6 +100,38 @@ def test_a_chat_model_keeps_its_format_in_ctranslate2(chat_model, tmp_path, pair
     llmmt.export(model=str(model), format="ctranslate2", out=tmp_path / "ct2")
     expected = llmmt.Translator(model, "en-ja").translations(sources)
     assert llmmt.Translator(tmp_path / "ct2", "en-ja").translations(sources) == expected
+
+
+def test_the_conversion_is_checked_on_the_cpu(base, tmp_path, monkeypatch):
+    ctranslate2 = pytest.importorskip("ctranslate2")
+    monkeypatch.setattr(ctranslate2, "get_cuda_device_count", lambda: 1)  # one that it cannot use
+    assert llmmt.export(model=str(base), format="ctranslate2", out=tmp_path / "ct2").results
+
+
+def test_a_card_keeps_the_attentions_soft_cap(chat_model, tmp_path, pairs, monkeypatch):
+    model = chat_model(
+        None,
+        "gemma2",
+        attn_logit_softcapping=0.5,
+        query_pre_attn_scalar=1,
+        tie_word_embeddings=False,
+    )
+    Prompts.for_directions([Langs("en", "ja")], {}).save(model)
+    llmmt.export(model=str(model), out=tmp_path / "hf")
+    monkeypatch.chdir(tmp_path)
+    (expected,) = llmmt.Translator(model, "en-ja").n_best([pairs[0].source], 1)[0]
+    (found,) = run_card(tmp_path / "hf", "transformers", [(pairs[0].source, expected.tokens)])
+    assert one_line(found.replace("\0", "")) == expected.text
+
+
+def test_what_a_model_was_optimised_on_follows_it(tuned, tmp_path):
+    model = shutil.copytree(tuned, tmp_path / "model")
+    Manifest(stage="sft", settings={"select": "chrf"}, inputs={}).write(model / "manifest.json")
+    exported = llmmt.export(model=str(model), out=tmp_path / "hf")
+    (tmp_path / "in").write_text("Hi.\n")
+    options = {"model": str(tmp_path / "hf"), "langs": "en-ja", "out": tmp_path / "out"}
+    for manifest in (exported, llmmt.translate(tmp_path / "in", **options)):
+        assert recorded(manifest) == [Optimised(metric="chrf", by="selection")]
 
 
 def test_a_conversion_that_changes_the_model_is_refused(lively, tmp_path):

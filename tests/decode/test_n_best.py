@@ -14,9 +14,12 @@ from llmmt import LlmmtError
 from llmmt.corpus.languages import Langs
 from llmmt.decode.backend import Translation
 from llmmt.decode.search import Request, Search
+from llmmt.metrics.optimised import recorded
+from llmmt.metrics.utility import qe_utility
 from llmmt.runtime.manifest import Manifest
 from llmmt.stages.translate import lines, settings, stage
 from tests.evaluate.world import write_lines
+from tests.metrics.conftest import models  # noqa: F401
 from tests.nmt.families import nllb  # noqa: F401
 
 EN_JA = Langs("en", "ja")
@@ -56,11 +59,11 @@ def test_log_probabilities_are_the_models_own(kind, runtime, search, request, lo
     decoder, seen = translator._backend.decoder(), []
     decode = decoder.decode
 
-    def recorded(requests, *more):
+    def watched(requests, *more):
         seen.extend(zip(requests, decode(requests, *more), strict=True))
         return [outputs for _, outputs in seen]
 
-    monkeypatch.setattr(decoder, "decode", recorded)
+    monkeypatch.setattr(decoder, "decode", watched)
     for group, (asked, outputs) in zip(translator.n_best(SOURCES, 3), seen, strict=True):
         assert len({tuple(ids) for ids, _ in outputs}) == len(group) == 3
         expected = [(scored(model, asked, ids), len(ids)) for ids, _ in outputs]
@@ -172,6 +175,19 @@ def test_reranking_prefers_quality_but_not_a_copy(tuned, monkeypatch):
     assert [each.score for each in ranked] == [80, 60, 99]
     beams = job.model_copy(update={"beam": 6}).task(backend, EN_JA).search
     assert (beams.beam, beams.n_best, beams.samples) == (6, 4, 0)
+
+
+def test_beams_are_reranked_by_a_comet_model(tuned, models, tmp_path):  # noqa: F811
+    options = {"model": tuned, "langs": "en-ja", "length_ratio": 0.1, "beam": 4}
+    (beams,) = llmmt.Translator(**options).n_best(SOURCES[:1], 4)
+    texts, kiwi = [beam.text for beam in beams], str(models / "kiwi")
+    (scores,) = qe_utility(kiwi)(SOURCES[:1], [texts])
+    options |= {"rerank": 4, "qe_model": kiwi, "n_best": 4, "out": tmp_path / "out"}
+    manifest = llmmt.translate(write_lines(tmp_path / "in", SOURCES[:1]), **options)
+    found = {x["text"]: x["score"] for x in json.loads(options["out"].read_bytes())["translations"]}
+    assert found == pytest.approx(dict(zip(texts, scores, strict=True)), abs=1e-3)
+    assert [(x.metric, x.by) for x in recorded(manifest)] == [("qe", "rerank")]
+    assert "qe_model" in manifest.inputs
 
 
 @pytest.mark.parametrize("search", [{}, {"beam": 2}, {"mbr": 4, "utility": "chrf"}])

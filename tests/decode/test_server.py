@@ -246,7 +246,7 @@ def test_an_address_counts_only_where_nothing_else_identifies_the_model(tuned, t
     assert job.output().changes(earlier) == ["the contents of model_folder changed"]
 
 
-def test_a_wrong_name_or_address_is_explained(server, translator):
+def test_a_wrong_name_address_or_line_is_explained(server, translator):
     with pytest.raises(LlmmtError, match="serves 'big', not 'bug'"):
         llmmt.Translator("bug", "en-de", server=server.url)(["a"])
     assert not server.bodies  # it would have answered, with another model
@@ -255,6 +255,9 @@ def test_a_wrong_name_or_address_is_explained(server, translator):
         llmmt.Translator("bigg", "en-de", server=server.url)(["a"])
     with pytest.raises(LlmmtError, match=r"404: Not Found\. .*Check the URL"):
         translator(server=f"{server.origin}/v2")(["a"])
+    server.answer = lambda body: shout(body) if sentence(body) == "a" else failure(400, "Too long")
+    with pytest.raises(LlmmtError, match=r"400: Too long\. .* line that begins 'b'"):
+        translator()(["a", "b"])
     server.answer = lambda body: completion(body, "Hal", "abort")
     with pytest.raises(LlmmtError, match="no completion"):
         translator()(["a"])

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from llmmt.decode.backend import Translation, TranslationOptions
 from llmmt.decode.causal.backend import CausalBackend
 from llmmt.decode.search import OnProgress, Search
+from llmmt.decode.server.address import API_KEYS
 from llmmt.decode.server.answers import Answer, ModelList
 from llmmt.decode.server.connection import Connection, Refused
 from llmmt.decode.server.prompting import CHAT, Question, as_chat, as_text, as_trained
@@ -129,7 +130,7 @@ class ServerBackend:
                 elif dialect == "standard" and "max_completion_tokens" in str(error):
                     dialect = "reasoning"
                 else:
-                    raise LlmmtError(f"{error} {self._remedy(error, question)}") from None
+                    raise
         if question.endpoint == CHAT and first.reached_limit and not first.text:
             raise LlmmtError(
                 f"{self.model} used up its {question.limit:,} tokens before it answered, as a "
@@ -142,6 +143,10 @@ class ServerBackend:
         return first
 
     def _remedy(self, error: Refused, question: Question) -> str:
+        if self._dialect and error.status in _BAD_REQUEST:  # other sentences have passed
+            return f"Shorten or remove the line that begins {question.source[:60]!r}."
+        if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            return f"Check that {API_KEYS} holds a key that may use this model."
         if self._served and self.model not in self._served:
             return f"It does not list {self.model!r}. {suggestion(self.model, self._served)[:300]}"
         if error.status not in _BAD_REQUEST:
@@ -153,12 +158,12 @@ class ServerBackend:
     def _ask(
         self, question: Question, draw: int, search: Search, dialect: Dialect, cancelled: Event
     ) -> Translation:
-        body, sentence = self._body(question, draw, search, dialect), repr(question.source[:60])
+        body = self._body(question, draw, search, dialect)
         try:
             response = self._connection.request(question.endpoint, body, cancelled)
             answer = Answer.model_validate_json(response.content)
         except Refused as error:
-            raise Refused(error.status, f"{error} The sentence began {sentence}.") from None
+            raise Refused(error.status, f"{error} {self._remedy(error, question)}") from None
         except ValidationError:
             problem = self._connection.describe(response)
             raise LlmmtError(f"{problem} That is no completion. Check the server's log.") from None
@@ -166,8 +171,9 @@ class ServerBackend:
         if dialect != "extended" and expected and counted and counted != expected:
             raise LlmmtError(
                 f"{self._connection.url} takes prompts only as text, and reads the one for "
-                f"{sentence} as {counted} tokens where the model's tokenizer has {expected}. Serve "
-                "the model's `llmmt export`, or use a server that takes token ids, such as vLLM."
+                f"{question.source[:60]!r} as {counted} tokens where the model's tokenizer has "
+                f"{expected}. Serve the model's `llmmt export`, or use a server that takes token "
+                "ids, such as vLLM."
             )
         return answer.translation(question)
 

@@ -84,12 +84,12 @@ class TranslateSettings(ChatSettings, ServerSettings, title="Decoding"):
     """Sample this many candidates, and keep the one that agrees best with the others."""
     utility: Literal["comet", "chrf"] = "comet"
     """How --mbr measures agreement."""
-    comet_model: str = DEFAULT_COMET
+    comet_model: ModelName = DEFAULT_COMET
     """The COMET model for --mbr."""
     rerank: NonNegativeInt = 0
     """Keep the best of this many candidates by quality estimation: samples, or with --beam the
     best beams."""
-    qe_model: str = DEFAULT_QE
+    qe_model: ModelName = DEFAULT_QE
     """The COMET model that estimates quality without a reference."""
     epsilon: Annotated[float, Field(ge=0, lt=1)] | None = None
     """Never sample a token less probable than this. By default 0.02 for --mbr and --rerank, and

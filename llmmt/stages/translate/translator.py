@@ -34,6 +34,8 @@ class Translator:
     """
 
     def __init__(self, model: str | Path, langs: str | Langs, **options: Any) -> None:
+        if "n_best" in options:
+            raise LlmmtError("n_best is a method of a Translator: call .n_best(texts, n).")
         self.settings = TranslatorSettings.parse({"model": str(model), "langs": langs, **options})
         self._backend = self.settings.open_backend()
         self._decoding = Lock()  # a call switches the model's attention, and fills the free memory
