@@ -17,7 +17,8 @@ def lively(tmp_path_factory, rinna_tokenizer):
 
     def make(kind, **overrides):
         folder = tmp_path_factory.mktemp(kind)
-        return save_tiny_model(folder, rinna_tokenizer, kind, initializer_range=0.3, **overrides)
+        options = {"initializer_range": 0.3} | overrides
+        return save_tiny_model(folder, rinna_tokenizer, kind, **options)
 
     return make
 

@@ -1,4 +1,5 @@
 import math
+from itertools import chain
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from llmmt.decode.causal.engine import CausalEngine
 from llmmt.decode.causal.families import COVERED
 from llmmt.decode.causal.generate import Generate
 from llmmt.decode.causal.probe import UnsupportedAttention
+from llmmt.decode.engine import drafts
 from llmmt.decode.engine.scheduler import Scheduler
 from llmmt.decode.search import Request, Search
 from llmmt.decode.strategies import top_k
@@ -213,7 +215,8 @@ def test_generate_keeps_few_beam_candidates_under_many_stop_tokens(model, monkey
 
 
 @pytest.mark.parametrize("search", [Search(), Search(samples=3)])
-def test_no_token_is_computed_twice_or_for_padding(model, search):
+def test_no_token_is_computed_twice_or_for_padding(model, search, monkeypatch):
+    monkeypatch.setattr(drafts, "MOST_ROWS", 0)
     requests, decoder, seen = uneven_requests(20), CausalEngine(model, 8), []
     with model.get_input_embeddings().register_forward_hook(
         lambda module, inputs, output: seen.append(inputs[0].numel())
@@ -221,6 +224,48 @@ def test_no_token_is_computed_twice_or_for_padding(model, search):
         outputs = decode(decoder, requests, search)
     prompts = 4 + sum(len(request.prompt) - 4 for request in requests)
     assert sum(seen) == prompts + sum(len(ids) - 1 for found in outputs for ids in found)
+
+
+@pytest.mark.parametrize("search", [Search(), Search(samples=2, temperature=0.05)])
+def test_drafts_save_steps_and_change_no_output(lively, load, monkeypatch, search):
+    model = load(lively("llama", initializer_range=0.1))  # which soon loops
+    requests, passes = [x._replace(limit=40 + x.limit) for x in uneven_requests(6)], []
+    model.register_forward_hook(lambda *_: passes.append(drafts.MOST_ROWS))
+    found = CausalEngine(model).decode(requests, search, frozenset([3]), int)
+    monkeypatch.setattr(drafts, "MOST_ROWS", 0)
+    plain = CausalEngine(model).decode(requests, search, frozenset([3]), int)
+    for ours, theirs in zip(chain(*found), chain(*plain), strict=True):
+        assert ours == (theirs.ids, pytest.approx(theirs.log_prob, abs=1e-3))
+    assert passes.count(0) > 0.55 * len(passes)
+
+
+def test_wrong_drafts_change_no_output(model, monkeypatch):
+    requests = uneven_requests(8)
+    expected = [generate_alone(model, request, STOPS) for request in requests]
+
+    def partly_right(output):
+        whole = next(ids for ids in expected if ids[: len(output)] == output)
+        rest = [*whole[len(output) :], 77, 77, 77, 77]
+        return [*rest[: len(output) % 3], 299, *rest[1 + len(output) % 3 : 4]]
+
+    monkeypatch.setattr(drafts, "draft", partly_right)
+    assert decode(CausalEngine(model, 5), requests, Search()) == [[ids] for ids in expected]
+
+
+def test_compiled_blocks_share_one_graph_and_change_no_output(lively, load, monkeypatch):
+    graphs, compile_ = [], torch.compile
+
+    def counting(graph, inputs):
+        return graphs.append(graph) or graph.forward
+
+    monkeypatch.setattr(torch, "compile", lambda f, **x: compile_(f, backend=counting, **x))
+    model, requests = load(lively("llama", num_hidden_layers=5)), uneven_requests(5)
+    engine = CausalEngine(model, may_compile=lambda: True)
+    expected = decode(engine, requests, Search(2))
+    assert not graphs
+    monkeypatch.setattr("llmmt.decode.causal.engine._WORK_WORTH_COMPILING", 1)
+    assert decode(engine, requests, Search(2)) == expected
+    assert len(graphs) == 1
 
 
 def test_generate_fills_the_free_memory(model, monkeypatch):

@@ -10,7 +10,6 @@ from functools import cached_property
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from llmmt.decode.causal import attention
 from llmmt.decode.causal.engine import CausalEngine
 from llmmt.decode.seq2seq.engine import Seq2SeqEngine
 
@@ -48,9 +47,7 @@ class Traced:
 
     def recorder(self):
         def record(step):
-            # The operator finds its placement in Python, so the trace must look inside it.
-            inside = {torch.ops.llmmt.paged_attention.default: attention.store_and_read}
-            graph = make_fx(lambda: step(), inside)()
+            graph = make_fx(lambda: step())()
             return lambda: self.replays.append(step.args) or graph()
 
         return record

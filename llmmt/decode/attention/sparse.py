@@ -14,7 +14,7 @@ from torch.nn.functional import embedding_bag
 from llmmt.decode.attention.gathered import gathering_kernel
 from llmmt.decode.attention.kv_cache import SPARE_PAGE, Placement, Reader
 
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module=__name__)
+warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)", module=__name__)
 
 
 def cpu_kernel(placement: Placement) -> Reader:
@@ -36,7 +36,7 @@ def _sparse_kernel(placement: Placement) -> Reader:
     @cache
     def pattern(window: int, query_heads: int) -> tuple[Tensor, Tensor]:
         """The scores that exist, each holding its bias, and the row of each."""
-        is_visible = ((pages != SPARE_PAGE) & (distances < window))[:, None]
+        is_visible = ((pages != SPARE_PAGE) & (distances >= 0) & (distances < window))[:, None]
         head = torch.arange(query_heads) // (query_heads // heads)
         columns = (2 * heads * pages[:, None] + head[:, None]).masked_select(is_visible)
         counts = is_visible.sum(-1).expand(-1, query_heads).flatten()

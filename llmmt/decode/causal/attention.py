@@ -26,7 +26,7 @@ def attending(placement: Placement, kernel: Kernel) -> Iterator[None]:
         _current.reset(earlier)
 
 
-def store_and_read(
+def _store_and_read(
     queries: Tensor, keys: Tensor, values: Tensor, scale: float, window: int, cap: float
 ) -> Tensor:
     placement, read, layers = _current.get()
@@ -36,7 +36,7 @@ def store_and_read(
 
 
 # As an operator it is opaque to torch.compile, so all blocks share one compiled graph.
-_operator = torch.library.custom_op("llmmt::paged_attention", store_and_read, mutates_args=())
+_operator = torch.library.custom_op("llmmt::paged_attention", _store_and_read, mutates_args=())
 _operator.register_fake(lambda queries, *unused: queries.new_empty(queries.shape))
 
 
@@ -53,8 +53,9 @@ def _attend(
     **checked: Any,
 ) -> tuple[Tensor, None]:
     """`probe.py` has made sure that the other arguments change nothing."""
-    by_token = (x[0].transpose(0, 1) for x in (query, key, value))
-    mixed = _operator(*by_token, scaling, sliding_window or NO_WINDOW, softcap or 0.0)
+    query, key, value = (x[0].transpose(0, 1) for x in (query, key, value))
+    attend = _operator if torch.compiler.is_compiling() else _store_and_read
+    mixed = attend(query, key, value, scaling, sliding_window or NO_WINDOW, softcap or 0.0)
     return mixed[None], None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
+from llmmt.decode.engine import drafts
 from llmmt.decode.engine.steps import SPARE_SLOT, Steps
 from llmmt.decode.search import Hypothesis, OnProgress, Request, Search
 from llmmt.decode.strategies import Outputs
@@ -65,6 +66,8 @@ class Scheduler:
         while self.waiting or self.running:
             if admitted := self._admit():
                 self._prefill(admitted)
+            elif not ahead and (drafted := self._drafts()):
+                self._drafted_step(drafted)
             else:
                 self._decode_step()
             reports.append((list(self.running.values()), Download(self.strategy.done.clone())))
@@ -79,8 +82,8 @@ class Scheduler:
 
     def _admit(self) -> list[_Sentence]:
         """The waiting sentences that fit, once there are enough to be worth a forward pass."""
-        own_tokens, tokens, pages = [], 0, 0
-        most_tokens = PREFILL_TOKENS[self.steps.device.type]
+        own_tokens: list[int] = []
+        tokens, pages, most_tokens = 0, 0, PREFILL_TOKENS[self.steps.device.type]
         for index in self.waiting:
             own = len(self.requests[index].prompt) - len(self.steps.prefix)
             pages += self._likely_pages(index)
@@ -117,6 +120,26 @@ class Scheduler:
         for first, entry in zip(range(0, len(pages), rows), self.running.values(), strict=True):
             entry.pages += pages[first : first + rows]
         self.steps.decode_step(list(self.running), pages)
+
+    def _drafts(self) -> list[list[int]]:
+        """A draft for each running output, or nothing if no draft is worth a try."""
+        if self.search.rows > 1 or len(self.running) > drafts.MOST_ROWS:
+            return []
+        found = []
+        for entry in self.running.values():
+            written, limit = 1 + len(entry.pages), self.requests[entry.sentence.index].limit
+            output = self.strategy.tokens[entry.slot, 0, :written].tolist()
+            found.append(drafts.draft(output)[: limit - written - 1])
+        has_pages = len(found) + sum(map(len, found)) <= len(self.cache.free)
+        return found if any(found) and has_pages else []
+
+    def _drafted_step(self, drafted: list[list[int]]) -> None:
+        pages = [self.cache.take(1 + len(draft)) for draft in drafted]
+        self.steps.drafted_step(list(self.running), drafted, list(chain(*pages)))
+        for entry, own in zip(self.running.values(), pages, strict=True):
+            kept = int(self.strategy.written[entry.slot]) - 1 - len(entry.pages)
+            entry.pages += own[:kept]
+            self.cache.release(own[kept:])
 
     def _make_room(self) -> None:
         """Send the newest sentences back to wait. The oldest always fits alone."""

@@ -65,13 +65,8 @@ class Steps(ABC):
     ) -> None:
         """Store each prompt in its `pages`, once, and start its `search.slots` of `slots` on it."""
         started = upload(slots, self.device)
-        log_probs, placement = self._prefill(
-            [request.prompt for request in requests], pages, started
-        )
-        table, lengths = (
-            self._for_each_slot(placement.table),
-            self._for_each_slot(placement.lengths),
-        )
+        log_probs, placement = self._prefill([prompt for prompt, _ in requests], pages, started)
+        table, lengths = map(self._for_each_slot, (placement.table, placement.lengths))
         self._table[started, : table.shape[1]] = table
         self._prompt_lengths[started] = lengths
         if self._ancestry is not None:
@@ -123,9 +118,32 @@ class Steps(ABC):
         self._recorded.get(count, partial(self._step, count))()
 
     def _step(self, count: int) -> None:
-        strategy, rows = self.strategy, self.strategy.search.rows
-        slots, pages = self._inputs[:count, 0], self._inputs[:count, 1:]
-        prompt, stored = self._prompt_lengths[slots], strategy.written[slots] - 1
+        strategy, slots, pages = self.strategy, self._inputs[:count, 0], self._inputs[:count, 1:]
+        log_probs = self._read(strategy.newest[slots], slots, pages, strategy.written[slots] - 1)
+        strategy.advance(slots, log_probs)
+
+    def drafted_step(self, slots: list[int], drafts: list[list[int]], pages: list[int]) -> None:
+        """A decode step in which each drafted token is one more row, and takes one more page."""
+        strategy, counts = self.strategy, [1 + len(draft) for draft in drafts]
+        newest = strategy.newest[slots, 0].tolist()
+        tokens = torch.tensor(
+            [id_ for x, ids in zip(newest, drafts, strict=True) for id_ in (x, *ids)]
+        )
+        owners = torch.tensor(slots).repeat_interleave(torch.tensor(counts))
+        ahead = torch.cat(list(map(torch.arange, counts)))
+        stored = strategy.written[owners] - 1 + ahead
+        log_probs = self._read(tokens[:, None], owners, torch.tensor(pages)[:, None], stored)
+        for offset in range(max(counts)):
+            # A row counts if the search has just written its token, in its place.
+            is_next = (strategy.written[owners] - 1 == stored) & (
+                strategy.newest[owners, 0] == tokens
+            )
+            if (is_right := is_next & (ahead == offset)).any():
+                strategy.advance(owners[is_right], log_probs[is_right])
+
+    def _read(self, tokens: Tensor, slots: Tensor, pages: Tensor, stored: Tensor) -> Tensor:
+        """The log-probabilities after `tokens` (slot, row), which follow `stored` written ones."""
+        (count, rows), strategy, prompt = tokens.shape, self.strategy, self._prompt_lengths[slots]
         entries = (prompt + stored * rows)[:, None] + torch.arange(rows, device=self.device)
         self._table[slots[:, None], entries] = pages.int()
         ancestry = None
@@ -145,5 +163,4 @@ class Steps(ABC):
             is_step=True,
         )
         self.cache.positions[placement.pages] = placement.positions
-        log_probs = self._next(strategy.newest[slots].flatten(), placement, slots)
-        strategy.advance(slots, log_probs.unflatten(0, (count, rows)))
+        return self._next(tokens.flatten(), placement, slots).unflatten(0, (count, rows))

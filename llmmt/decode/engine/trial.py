@@ -76,7 +76,8 @@ def short_cuts(engine: Engine) -> list[tuple[bool, bool]]:
 
 def try_engine(engine: Engine) -> DecodingPath:
     """The fastest path that agrees with the model."""
-    trial, faults = Trial(engine), []
+    trial = Trial(engine)
+    faults: list[str] = []
     for triton, graphs in short_cuts(engine):
         problem = compile_problem(engine.model.device.type) if triton else None
         if not (fault := problem or trial.fault(triton=triton, cuda_graphs=graphs)):
