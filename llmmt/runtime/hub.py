@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
-from threading import Event, Thread
+from threading import Event
 from typing import Any, Literal, NamedTuple
 
 from llmmt.runtime.disk import is_disk_full
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.files import replace_file
 from llmmt.runtime.progress import say
+from llmmt.runtime.time_limit import within
 
 RepoType = Literal["model", "dataset"]
 CACHED_SECONDS, UNCACHED_SECONDS = 2.0, 30.0
@@ -131,23 +131,16 @@ def _ask_hub(repository: str, repo_type: RepoType, revision: str, seconds: float
     """One request, in a thread, because the HTTP client's timeout does not cover a DNS lookup."""
     from huggingface_hub import HfApi
 
-    answer: Future[_Snapshot] = Future()
+    def ask() -> _Snapshot:
+        info: Any = HfApi().repo_info(
+            repository, repo_type=repo_type, revision=revision, timeout=2 * seconds
+        )
+        if not re.fullmatch("[0-9a-f]{40}", info.sha or ""):
+            raise OSError("its answer names no commit")
+        return _Snapshot(repository, info.sha, [file.rfilename for file in info.siblings or ()])
 
-    def ask() -> None:
-        try:
-            info: Any = HfApi().repo_info(
-                repository, repo_type=repo_type, revision=revision, timeout=2 * seconds
-            )
-            if not re.fullmatch("[0-9a-f]{40}", info.sha or ""):
-                raise OSError("its answer names no commit")
-            files = [file.rfilename for file in info.siblings or ()]
-            answer.set_result(_Snapshot(repository, str(info.sha), files))
-        except Exception as error:  # raised again by `result`
-            answer.set_exception(error)
-
-    Thread(target=ask, daemon=True).start()
     try:
-        return answer.result(seconds)
+        return within(seconds, ask)
     except TimeoutError:
         raise TimeoutError(f"no answer in {seconds:g} seconds") from None
 

@@ -3,12 +3,10 @@
 import atexit
 import os
 import re
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.time_limit import within
 
 if TYPE_CHECKING:
     import torch
@@ -67,7 +65,7 @@ def check_gpus_connect(device: "torch.device") -> None:
         torch.cuda.synchronize(device)
 
     try:
-        _within(_FIRST_EXCHANGE_SECONDS, all_reduce)
+        within(_FIRST_EXCHANGE_SECONDS, all_reduce)
     except RuntimeError as error:
         raise link_error(error) from None
     except TimeoutError:
@@ -78,19 +76,3 @@ def check_gpus_connect(device: "torch.device") -> None:
             f"{remedy}With several nodes, name their shared network in NCCL_SOCKET_IFNAME. "
             "NCCL_DEBUG=INFO shows the path that NCCL tried."
         ) from None
-
-
-def _within(seconds: float, work: Callable[[], None]) -> None:
-    """Run `work` in a thread that can be left behind, and raise TimeoutError if it hangs."""
-    outcome = Future[None]()
-
-    def run() -> None:
-        try:
-            work()
-        except RuntimeError as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(None)
-
-    threading.Thread(target=run, daemon=True).start()
-    outcome.result(seconds)
