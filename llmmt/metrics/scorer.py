@@ -18,6 +18,7 @@ from llmmt.metrics.ngrams import Floats
 from llmmt.metrics.optimised import Optimised, with_second_metric
 from llmmt.metrics.scores import TRUNCATED, FaultyLines, Score
 from llmmt.models.encoders.folder import EncoderPrecision
+from llmmt.models.folders import ModelName
 from llmmt.runtime.errors import LlmmtError, suggestion
 from llmmt.runtime.settings import Settings, split_commas
 
@@ -29,9 +30,9 @@ class ScoreSettings(Settings, title="Scoring"):
     metrics: MetricNames = ("comet", "bleu", "chrf")
     """Any of comet, qe, bleu, chrf, chrf++ and ter, with commas between. qe, quality estimation,
     needs no reference."""
-    comet_model: str = DEFAULT_COMET
+    comet_model: ModelName = DEFAULT_COMET
     """A COMET model: its hub name with any @REVISION, or the folder that holds its hparams.yaml."""
-    qe_model: str = DEFAULT_QE
+    qe_model: ModelName = DEFAULT_QE
     """The model of qe: a COMET model that needs no reference, such as CometKiwi."""
     comet_scorer: CometScorer = "auto"
     """What runs those two. auto is llmmt where it can, and otherwise unbabel-comet."""

@@ -21,6 +21,7 @@ from llmmt.metrics.estimates import Estimates
 from llmmt.metrics.shard_store import PairScores, ShardStore
 from llmmt.metrics.similarity import Cosines, Similarity
 from llmmt.models.encoders.folder import LEALLA, EncoderFolder, EncoderPrecision, Pooling
+from llmmt.models.folders import ModelName
 from llmmt.runtime.distributed import ProcessGroup, process_group
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.iteration import batched
@@ -44,7 +45,7 @@ Rules = Annotated[
 
 
 class FilterSettings(Settings, title="Filtering"):
-    encoder: str = LEALLA
+    encoder: ModelName = LEALLA
     """LEALLA or any sentence-transformers model, by hub name or folder; or none, for rules only."""
     min: Annotated[float, Field(ge=-1, le=1)] | None = None
     """The lowest cosine kept. By default 0.4 for LEALLA-large, and else derived from the data."""

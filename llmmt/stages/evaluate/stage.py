@@ -42,7 +42,7 @@ class EvaluateSettings(ScoreSettings, TranslateSettings):
     """How many bootstrap resamples to draw. Holm's correction needs 20 or more for each test."""
     mbr_seed: NonNegativeInt = 0
     """The seed of sampling, for --mbr, --rerank and --temperature."""
-    mbr_comet_model: str = DEFAULT_COMET
+    mbr_comet_model: ModelName = DEFAULT_COMET
     """The COMET model for --mbr."""
 
     @property
