@@ -1,3 +1,3 @@
 """llmmt's version. It is written here so that a checkout knows it without being installed."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
