@@ -10,6 +10,7 @@ import random
 from pathlib import Path
 
 from llmmt.corpus.languages import Langs
+from llmmt.corpus.overlap import comparable
 from llmmt.corpus.pairs import Corpus, Pair, write_pairs
 
 EN_JA = Langs("en", "ja")
@@ -30,6 +31,17 @@ def with_mismatches(pairs: list[Pair], share: float, rng: random.Random) -> list
     mixed = pairs + [Pair(one.source, other.target) for one, other in drawn]
     rng.shuffle(mixed)
     return mixed
+
+
+def tatoeba_splits(tatoeba: list[Pair], earlier: list[Pair]) -> dict[str, list[Pair]]:
+    """Short pairs, with no sentence twice and none of the `earlier` ones."""
+    seen, pairs = {comparable(side) for pair in earlier for side in pair}, []
+    for pair in random.Random(0).sample(tatoeba, len(tatoeba)):
+        if len(pair.source) < 60 and seen.isdisjoint(sides := set(map(comparable, pair))):
+            seen |= sides
+            pairs.append(pair)
+    splits = {"dev": pairs[:1000], "test": pairs[1000:4000], "train": pairs[4000:]}
+    return {f"tatoeba-{name}": split for name, split in splits.items()}
 
 
 def main() -> None:
@@ -54,6 +66,7 @@ def main() -> None:
         corpora[f"tanaka-{split}"] = tanaka(data, split)
         corpora[f"kftt-{split}"] = read(data, *kftt)
     corpora["tanaka-large-test"] = corpora["tanaka-test"] + train[:1000]
+    corpora |= tatoeba_splits(tatoeba, train + corpora["tanaka-dev"] + corpora["tanaka-test"])
     corpora["kftt-tune"] = read(data, *(f"kftt-data-1.0/data/orig/kyoto-tune.{x}" for x in EN_JA))
     corpora["bsd-test"] = read(data, "bsd/test.json")
     arguments.out.mkdir(parents=True, exist_ok=True)
