@@ -119,9 +119,11 @@ def test_a_card_keeps_the_attentions_soft_cap(chat_model, tmp_path, pairs, monke
     Prompts.for_directions([Langs("en", "ja")], {}).save(model)
     llmmt.export(model=str(model), out=tmp_path / "hf")
     monkeypatch.chdir(tmp_path)
-    (expected,) = llmmt.Translator(model, "en-ja").n_best([pairs[0].source], 1)[0]
-    (found,) = run_card(tmp_path / "hf", "transformers", [(pairs[0].source, expected.tokens)])
-    assert one_line(found.replace("\0", "")) == expected.text
+    sources = [pair.source for pair in pairs[:4]]
+    expected = [best for (best,) in llmmt.Translator(model, "en-ja").n_best(sources, 1)]
+    requests = [(source, best.tokens) for source, best in zip(sources, expected, strict=True)]
+    found = run_card(tmp_path / "hf", "transformers", requests)
+    assert [one_line(text.replace("\0", "")) for text in found] == [x.text for x in expected]
 
 
 def test_what_a_model_was_optimised_on_follows_it(tuned, tmp_path):

@@ -101,7 +101,7 @@ def test_a_server_that_takes_no_ids_gets_text_that_reads_the_same(
     assert translator(model_folder=folder)(["Hello."]) == ["Hallo."]
     as_ids, as_text = server.bodies
     assert stock.encode(as_text["prompt"]) == as_ids["prompt"]
-    assert as_text.keys() <= {"model", "prompt", "max_tokens", "temperature", "stop"}
+    assert json.loads(as_text["generation_config"])["eos_token_id"] == as_ids["stop_token_ids"]
     surplus = 1
     with pytest.raises(LlmmtError, match=r"reads the one for 'Hello\.' as \d+ tokens"):
         translator(model_folder=folder)(["Hello."])
@@ -160,8 +160,8 @@ def test_what_a_chat_model_adds_is_cut_and_flagged(server, translator):
 
 def test_a_strict_server_gets_only_the_fields_that_it_knows(server, translator):
     def answer(body):
-        if "top_k" in body:
-            return failure(400, "Unrecognized request argument supplied: top_k")
+        if unknown := body.keys() & {"top_k", "generation_config"}:
+            return failure(400, f"Unrecognized request argument supplied: {unknown}")
         if "max_tokens" in body:
             return failure(400, "Use 'max_completion_tokens' instead.")
         return failure(400, "Bad temperature.") if "temperature" in body else shout(body)
@@ -171,7 +171,7 @@ def test_a_strict_server_gets_only_the_fields_that_it_knows(server, translator):
         translator()(["a"])
     server.bodies.clear()
     assert translator(server_fields=["temperature=null", "effort=low"])(["a", "b"]) == ["A", "B"]
-    assert len(server.bodies) == 4
+    assert len(server.bodies) == 5
     assert server.bodies[-1].keys() == {"model", "messages", "max_completion_tokens", "effort"}
 
 
@@ -189,6 +189,21 @@ def test_samples_have_seeds_of_their_own_and_are_ranked(form, server, translator
     assert [x.log_prob for x in first] == sorted(-(int(x.text) % 100) - 0.5 for x in first)[::-1]
     assert translator(temperature=0.5).n_best(["b"], 3) == [second]
     assert translator(temperature=0.5, seed=1).n_best(["b"], 3) != [second]
+
+
+def test_a_server_is_told_to_sample_and_reported_if_it_does_not(server, translator, capsys):
+    def answer(body):
+        if "top_k" in body:
+            return 422, {"detail": "Unexpected fields in the request"}
+        samples = json.loads(body["generation_config"])["do_sample"]
+        return completion(body, str(samples and body["seed"]))
+
+    server.answer = answer
+    assert len(set(translator(temperature=1).n_best(["a", "b"], 3)[0])) == 3
+    assert "not be sampling" not in capsys.readouterr().err
+    server.answer = shout
+    translator(temperature=1).n_best(["a", "b"], 3)
+    assert "not be sampling" in capsys.readouterr().err
 
 
 def test_what_a_server_cannot_do_is_refused_before_it_is_asked(server, translator, tuned):

@@ -1,5 +1,6 @@
 """The `Backend` that sends each sentence to a server, many at a time."""
 
+import json
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -21,9 +22,11 @@ from llmmt.runtime.errors import LlmmtError, suggestion
 from llmmt.runtime.iteration import batched
 from llmmt.runtime.progress import say
 
-Dialect = Literal["extended", "standard", "reasoning"]
-"""Which fields a server takes. OpenAI's reasoning models have another name for `max_tokens`."""
+Dialect = Literal["extended", "transformers", "standard", "reasoning"]
+"""Which fields a server takes: vLLM's, those of `transformers serve`, or only OpenAI's, whose
+reasoning models have another name for `max_tokens`."""
 
+_NEXT_DIALECT: dict[Dialect, Dialect] = {"extended": "transformers", "transformers": "standard"}
 _NO_DEFAULTS = {"top_p": 1.0, "top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
 """vLLM takes these from the model's generation_config.json unless a request sets them."""
 _BAD_REQUEST = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
@@ -104,7 +107,10 @@ class ServerBackend:
                     tick((index + 1) % draws == 0)
         finally:
             cancelled.set()
-        return list(batched((found[index] for index in range(len(work))), draws))
+        groups = list(batched((found[index] for index in range(len(work))), draws))
+        if draws > 1 and len(groups) > 1 and all(len(set(group)) == 1 for group in groups):
+            say("translate: every line's samples are the same. The server may not be sampling.")
+        return groups
 
     def _questions(self, sources: Sequence[str], task: TranslationOptions) -> list[Question]:
         if self.local:
@@ -125,8 +131,8 @@ class ServerBackend:
                 first = self._ask(question, 0, search, dialect, Event())
                 break
             except Refused as error:
-                if error.status in _BAD_REQUEST and dialect == "extended":
-                    dialect = "standard"
+                if error.status in _BAD_REQUEST and dialect in _NEXT_DIALECT:
+                    dialect = _NEXT_DIALECT[dialect]
                 elif dialect == "standard" and "max_completion_tokens" in str(error):
                     dialect = "reasoning"
                 else:
@@ -189,6 +195,11 @@ class ServerBackend:
             body["logprobs"] = True if question.endpoint == CHAT else 1
         if dialect == "extended":
             body |= _NO_DEFAULTS | question.extended
-        return {
-            name: value for name, value in (body | {**self.fields}).items() if value is not None
-        }
+        elif dialect == "transformers":  # which ignores a temperature unless it is told to sample
+            config: dict[str, Any] = {"do_sample": bool(search.samples), "repetition_penalty": 1.0}
+            config |= {"top_k": 0, "top_p": 1.0} if search.samples else {}
+            if ends := question.extended.get("stop_token_ids"):
+                config["eos_token_id"] = ends
+            body["generation_config"] = json.dumps(config)
+        body |= self.fields
+        return {name: value for name, value in body.items() if value is not None}
