@@ -11,7 +11,7 @@ filter: null
 nmt_vocabulary: {vocabulary_size: 4000}
 nmt_train: {size: tiny, batch_tokens: 1024, dropout: 0.2, eval_every: 100, patience: 5, average: 3}
 systems:
-  real: {}
+  real: {nmt_train: {dropout: 0.35}}
   reverse: {directions: en-ja}
   back-translated:
     data:
