@@ -25,8 +25,16 @@ _WORD = re.compile(r"[^\W\d_]+")
 _ADDRESS = re.compile(r"(?:https?://|www\.|[\w.+-]*@)[!-~]+", re.ASCII)
 _NAME_WORDS = 3
 _OF_DETAIL = ("changed_numbers", "lost_placeholders")
-_plain_source = lru_cache(maxsize=1)(comparable)  # a source's outputs are checked in a row
+_MARKS = re.compile(r"[\W_]+")
+_LETTER = re.compile(r"[^\W_]")  # or a digit
 _Test = Callable[[str, str, Sequence[str]], bool]
+
+
+def _letters(text: str) -> str:
+    return _MARKS.sub("", comparable(text))
+
+
+_source_letters = lru_cache(maxsize=1)(_letters)  # a source's outputs are checked in a row
 
 
 class FaultFinder:
@@ -59,17 +67,20 @@ class FaultFinder:
                     return
 
     def _is_empty(self, source: str, output: str, references: Sequence[str]) -> bool:
-        return not output.strip() and any(map(str.strip, references or [source]))
+        wanted = [text for text in references or [source] if text.strip()]
+        if not wanted or _LETTER.search(output):
+            return False
+        return not output.strip() or all(map(_LETTER.search, wanted))
 
     def _is_copied(self, source: str, output: str, references: Sequence[str]) -> bool:
-        plain = _plain_source(source)
+        plain = _source_letters(source)
 
         def copies(text: str) -> bool:
             """A long source counts even with more around it, or a reward could be cheated."""
-            own = comparable(text)
+            own = _letters(text)
             return plain in own if len(plain) >= _SHORTEST_ECHO else plain == own
 
-        if not output.strip() or not copies(output):
+        if not plain or not copies(output):
             return False
         return not any(map(copies, references)) if references else not _is_name(source)
 
@@ -81,7 +92,7 @@ class FaultFinder:
             return False
         if references:
             return not any(map(self._language.is_foreign, references))
-        return comparable(output) != _plain_source(source) or not _is_name(source)
+        return _letters(output) != _source_letters(source) or not _is_name(source)
 
     def _is_cut_off(self, source: str, output: str, references: Sequence[str]) -> bool:
         if references:

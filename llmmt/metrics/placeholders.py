@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 _PLACEHOLDER = re.compile(
     r"""
+      (?! (?<=\d\s) %ig )                                                             # 20 %ige
       (?<![\d%]) % (?: \d+\$ | \(\w+\) )? [-+0#]? \d* (?: \.\d+ )? l{0,2} [sdiufx@]   # %s, %1$d
     | (?<![\w%]) % [1-9] (?![\d$]) | % [A-Z_]{2,} %                                   # %1, %PATH%
     | \{\{ [^{}]+ \}\} | [$%]? \{ [\w.]* (?: [:!] [^{}\s]* )? \}                      # {{x}}, {0}

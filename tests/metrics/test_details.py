@@ -63,6 +63,7 @@ def test_a_conversion_that_the_reference_makes_too_is_no_fault():
 @pytest.mark.parametrize(
     ("source", "right", "wrong"),
     [
+        ("20 %ige Lösung, %i", "%i, 20% solution", "20% solution"),
         ("%s has %1$d", "%1$d個を%sが", "%sが"),
         ("%(name)s and %.2f", "%.2fと%(name)s", "%.2fと%(名前)s"),
         ("{0}, {name}, {0}", "{name}{0}{0}", "{name}{0}"),
