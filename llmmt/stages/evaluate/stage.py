@@ -148,7 +148,7 @@ def evaluate(job: EvaluateJob) -> PrintableEvaluation:
             columns=[_column(entry, texts) for entry in suite],
             results=results,
             missing=unavailable + [x for x in outputs.gaps if not _is_among(x, unavailable)],
-            notes=[*unseen.notes, *_notes(job, results)],
+            notes=[*unseen.notes, *_notes(job, results), *_function_notes(optimised)],
             curves=job.curves,
             history=history,
             samples=_samples(texts),
@@ -236,6 +236,18 @@ def _notes(job: EvaluateJob, results: Sequence[Result]) -> Iterator[str]:
             f"With {job.resamples:,} resamples, none of {tests} tests can pass Holm's correction. "
             f"Use --resamples {10 * math.ceil(tests / job.alpha)}"
         )
+
+
+def _function_notes(optimised: Mapping[tuple[str, str], Sequence[Optimised]]) -> list[str]:
+    """No table can be marked for a user's function, since what it measures is not known."""
+    return sorted(
+        {
+            f"{run} was optimised on the function {record.metric}, which may flatter any metric."
+            for (run, _), records in optimised.items()
+            for record in records
+            if ":" in record.metric
+        }
+    )
 
 
 def _samples(texts: Texts) -> list[Sample]:
