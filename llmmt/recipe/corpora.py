@@ -163,7 +163,7 @@ class Corpora:
         if not always and self.system.overlap == "count":
             self._overlap(item, held_out, f"data/{label}.overlap.tsv")
             return item
-        fields, late = self.as_trained("exclude", fields_of(item), held_out)
+        fields, late = self.as_trained("exclude", self._to_compare(item), held_out)
         name = f"data/{label}.{'txt' if item.text else 'jsonl' if item.triples else 'tsv'}"
         kept = self._made(item, self.steps.add("exclude", name, self.name, **fields))
         if late:
@@ -188,8 +188,12 @@ class Corpora:
 
     def _overlap(self, item: Item, held_out: Sequence[Part], name: str) -> Path:
         """A file of the pairs of `item` that share a side with these sets."""
-        fields = fields_of(item) | {"held_out": list(map(as_part, held_out)), "overlap": "count"}
-        return self.steps.add("exclude", name, self.name, **fields)
+        fields = {"held_out": list(map(as_part, held_out)), "overlap": "count"}
+        return self.steps.add("exclude", name, self.name, **self._to_compare(item), **fields)
+
+    def _to_compare(self, item: Item) -> dict[str, Any]:
+        """`item` as the corpus of `exclude`."""
+        return fields_of(item) | {"tag": self.system.synthesize.tag if item.teacher else None}
 
     def gathered(
         self, items: Sequence[Item], langs: Langs, label: str, weighted: bool = False
@@ -237,7 +241,8 @@ class Corpora:
 
     def _one_file(self, items: Sequence[Item], langs: Langs, label: str) -> Item:
         if not any(item.is_unpaired for item in items):
-            return Item(corpus=[self.gathered(items, langs, label)], langs=langs)
+            teacher = next((item.teacher for item in items if item.teacher), None)
+            return Item(corpus=[self.gathered(items, langs, label)], langs=langs, teacher=teacher)
         if len(items) > 1:
             raise LlmmtError(
                 f"system {self.name}: data.align has triples or text for {langs}, which cannot be "

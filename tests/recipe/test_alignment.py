@@ -39,8 +39,8 @@ def test_alignment_and_its_control_start_from_one_model(run, changes, pairs, tmp
     assert aligned["also_dev"] == more["also_dev"] != {}
 
     before = written(out)
-    run(*changes, "systems.aligned.align.max_steps=2")
-    assert redone(before, written(out)) == ["align/aligned.max_steps-2"]
+    run(*changes, "systems.aligned.align.method=cpo")
+    assert redone(before, written(out)) == ["align/aligned.cpo"]
 
 
 def test_triples_and_source_text_lose_their_test_sentences(run, changes, pairs, tmp_path):

@@ -41,7 +41,7 @@ def run(run, pairs, tmp_path, monkeypatch):
     write_lines(tmp_path / "text.ja", [pair.target for pair in pairs[280:305]])
     (tmp_path / "recipe.yaml").write_text(RECIPE)
     # Models this small write nothing that would pass.
-    monkeypatch.setattr(stage, "_fault", lambda _, line, made: None if made.text else "empty")
+    monkeypatch.setattr(stage, "_fault", lambda *given: None if given[-1].text else "empty")
     return run
 
 
@@ -120,6 +120,18 @@ def test_a_server_is_a_baseline_and_a_teacher(run, server, pairs, tmp_path):
     run(server.system, "nmt_train.max_steps=2")
     assert (out / "nmt-train/student.en-ja.max_steps-2").exists()
     assert not server.keys
+
+
+def test_a_tag_does_not_hide_a_test_sentence(run, server, pairs, tmp_path):
+    other = "これは別の文です。"
+    write_pairs(tmp_path / "test.tsv", [(pairs[280].source, other), pairs[390]])
+    changes = [server.system, "synthesize.tag=<BT>", "systems.teacher.directions=ja-en"]
+    run(*changes)
+    tagged = [(f"<BT> {source}", target) for source, target in pairs[281:300]]
+    assert trained_on(tmp_path / "out/nmt-train/student.en-ja") == 2 * pairs[:40] + tagged
+    write_pairs(tmp_path / "late.tsv", [(pairs[281].source, other), pairs[391]])
+    outcome = run(*changes, "tests.late={corpus: late.tsv, langs: en-ja}")
+    assert any("1 of 2 lines are in the training data" in note for note in outcome.notes)
 
 
 def test_a_language_model_teaches_the_transformer_in_one_run(run, tiny_neox, pairs, tmp_path):

@@ -61,18 +61,19 @@ def test_faulty_translations_are_dropped_and_counted(synthesize, server, english
         lines[2]: ["はい、はい、" * 8],
         lines[3]: ["Das ist leider überhaupt kein japanischer Satz."],
         lines[4]: [pairs[4].target, "length"],
+        lines[5]: [f"はい、翻訳は次のとおりです。\n\n{pairs[5].target}"],
     }
     server.answer = lambda body: (
         completion(body, *answers[sentence(body)]) if sentence(body) in answers else honest(body)
     )
     results = synthesize(english).results
-    assert rows(out) == pairs[5:40]
+    assert rows(out) == pairs[6:40]
     assert results.pop("details")["dropped"]["copied"] == [(lines[1], lines[1])]
-    reasons = ["empty", "copied", "looping", "wrong_language", "reached_limit"]
-    assert results == {"lines": 40, "pairs": 35, "dropped": 5} | dict.fromkeys(reasons, 1)
+    reasons = ["empty", "copied", "looping", "wrong_language", "reached_limit", "extra_lines"]
+    assert results == {"lines": 40, "pairs": 34, "dropped": 6} | dict.fromkeys(reasons, 1)
 
-    synthesize(english, keep="looping", overwrite=True)
-    assert rows(out) == [(lines[2], answers[lines[2]][0]), *pairs[5:40]]
+    synthesize(english, keep="looping,copied", overwrite=True)
+    assert rows(out) == [(lines[1], lines[1]), (lines[2], answers[lines[2]][0]), *pairs[6:40]]
 
 
 def test_a_job_whose_translations_all_fail_stops_and_leaves_nothing(synthesize, server, english):

@@ -30,6 +30,8 @@ class ExcludeJob(CorpusInput, OutputJob):
     preference triples of `llmmt align`, which are written as JSON Lines."""
     triples: ThreeColumns | None = None
     """The triples' columns or keys, as in 1,2,3, unless they are source, chosen and rejected."""
+    tag: str | None = None
+    """The mark that opens back-translated sources. They are compared without it."""
 
     @model_validator(mode="after")
     def _triples_are_json_lines(self) -> Self:
@@ -71,15 +73,20 @@ def exclude(job: ExcludeJob) -> Manifest:
     with output.writing() as draft, draft.path.open("w", encoding="utf-8", newline="\n") as file:
         lines = _lines(corpus, removing)
         for pair, line in progress("looking for overlap", total, "pairs", iterable=lines):
-            found = pair in held_out
+            found = (_untagged(pair, job.tag) if job.tag else pair) in held_out
             overlapping += found
             if found != removing:
-                file.write(line)
+                # What overlaps is written as the held-out set has it, for `evaluate` to find.
+                file.write(line.replace(f"{job.tag} ", "", 1) if job.tag and found else line)
         if removing and overlapping == total:
             raise LlmmtError(f"Every pair of {corpus} is in a held-out set. Train on other pairs.")
         removed = overlapping if removing else 0
         draft.manifest.results = {"pairs": total, "overlapping": overlapping, "removed": removed}
     return draft.manifest
+
+
+def _untagged(pair: Pair, tag: str) -> Pair:
+    return Pair(*(side.removeprefix(f"{tag} ") for side in pair))
 
 
 def _lines(corpus: Corpus, with_rejected: bool) -> Iterator[tuple[Pair, str]]:

@@ -1,6 +1,6 @@
 """The settings of `llmmt synthesize`."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
@@ -8,23 +8,25 @@ from llmmt.corpus.languages import Langs, LangsField
 from llmmt.corpus.lines import one_line
 from llmmt.corpus.spec import Encoding, TextFiles
 from llmmt.decode.backend import Backend, TranslationOptions
-from llmmt.metrics.scores import FAULTS, Fault
+from llmmt.metrics.scores import Fault
 from llmmt.runtime.outputs import Output, OutputJob
 from llmmt.runtime.settings import Role, split_commas
 from llmmt.stages.translate.settings import TranslateSettings, TranslatorSettings
 
+Keepable = Literal[Fault, "extra_lines"]
 
-def _faults_to_keep(chosen: tuple[Fault, ...]) -> tuple[Fault, ...]:
+
+def _faults_to_keep(chosen: tuple[Keepable, ...]) -> tuple[Keepable, ...]:
     if "empty" in chosen:
         raise ValueError("an empty translation makes no pair, so it cannot be kept")
-    return tuple(fault for fault in FAULTS if fault in chosen)
+    return tuple(sorted(set(chosen)))
 
 
 class SynthesizeSettings(TranslateSettings, title="Synthetic pairs"):
     n_best: PositiveInt = 1
     """Make up to this many different pairs of each line, from the best beams or from samples."""
     keep: Annotated[
-        tuple[Fault, ...], BeforeValidator(split_commas), AfterValidator(_faults_to_keep)
+        tuple[Keepable, ...], BeforeValidator(split_commas), AfterValidator(_faults_to_keep)
     ] = ()
     """Keep the translations with these faults, as in changed_numbers,copied."""
     tag: Annotated[str, AfterValidator(one_line)] | None = None

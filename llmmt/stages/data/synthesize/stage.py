@@ -77,10 +77,11 @@ def _checked_pairs(
     """The pairs that a block of lines makes. What is dropped is counted in `tally`."""
     lines = list(_fitting(backend, task, block, tally))
     tick(len(block) - len(lines))
-    finder = FaultFinder(job.translated, faults=[x for x in FAULTS if x not in job.keep])
+    # Copies are looked for even if they are kept, or they would count as the wrong language.
+    finder = FaultFinder(job.translated, [x for x in FAULTS if x == "copied" or x not in job.keep])
     for line, found in zip(lines, translate_n_best(backend, task, job, lines, tick), strict=True):
         for text, translation in {one_line(each.text): each for each in found}.items():
-            if reason := _fault(finder, line, translation):
+            if reason := _fault(job, finder, line, translation):
                 tally.drop(reason, line, text)
             elif job.back:
                 yield Pair(f"{job.tag} {text}" if job.tag else text, line)
@@ -88,9 +89,16 @@ def _checked_pairs(
                 yield Pair(line, text)
 
 
-def _fault(finder: FaultFinder, line: str, translation: Translation) -> str | None:
-    stopped = "reached_limit" if translation.reached_limit else None
-    return finder.fault(line, translation.text) or stopped
+def _fault(
+    job: SynthesizeJob, finder: FaultFinder, line: str, translation: Translation
+) -> str | None:
+    """Why a translation is dropped, if it is."""
+    if translation.extra_lines and job.line_break != "join" and "extra_lines" not in job.keep:
+        return "extra_lines"  # its first line may be only a chat model's preamble
+    fault = finder.fault(line, translation.text)
+    if fault and fault not in job.keep:
+        return fault
+    return "reached_limit" if translation.reached_limit else None
 
 
 def _fitting(
