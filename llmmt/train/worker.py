@@ -129,10 +129,6 @@ class Worker:
     def _take_plan(self, plan: Plan) -> dict[str, Tensor]:
         """Switch on the short cuts that pass their trial, and return the micro-batch it used."""
         self.share = Sharding(self._group.rank, self._group.size, plan.micro_batch)
-        # oneDNN is a mode around the forward pass, which these features bypass or break.
-        self._uses_onednn = not (
-            plan.compile or plan.recompute or self._settings.fp8 or plan.zero_stage == 3
-        )
         if plan.compile:  # earlier graphs count towards a limit, past which blocks run eagerly
             torch.compiler.reset()
         indices = np.arange(min(plan.micro_batch, len(self._batches)))
@@ -142,6 +138,11 @@ class Worker:
         wanted = self._path.wanted(sample, self._settings.fp8)
         # For each short cut that the job wanted, "on" or why it is off.
         self.short_cuts = try_short_cuts(self._path, wanted, sample, self._group)
+        # oneDNN is a mode around the forward pass, which these features bypass or break.
+        recomputes = plan.recompute or (self._path.head and not self._path.head.is_fused)
+        self._uses_onednn = not (
+            plan.compile or recomputes or self._settings.fp8 or plan.zero_stage == 3
+        )
         if not self._path.head:
             say("This model's logits cannot be taken in slices, so its loss needs more memory")
         say(f"Short cuts: {', '.join(k for k, v in self.short_cuts.items() if v == ON) or 'none'}")
