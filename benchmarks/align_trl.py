@@ -33,7 +33,8 @@ def read_ids(text: str) -> Ids:
     return [int(word[1:-1]) for word in text.split()]
 
 
-def load(folder: Path, dtype: torch.dtype = torch.float32) -> Any:
+def load(folder: Path) -> Any:
+    dtype = torch.bfloat16 if torch.cuda.is_available() else torch.float32
     return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
 
 
