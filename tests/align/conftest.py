@@ -51,7 +51,7 @@ def align(translator, corpus_file, tmp_path):
     def run(corpus=None, out="out", **changes):
         settings = {"langs": "ja-en" if corpus else "en-ja", "model": translator, "tune": "full"}
         settings |= {"reward": "chrf", "batch_size": 8, "samples": 4, "max_steps": 2}
-        settings |= {"learning_rate": 1e-3, "out": tmp_path / out}
+        settings |= {"dev_sample": 10, "learning_rate": 1e-3, "out": tmp_path / out}
         return llmmt.align(corpus or corpus_file, **settings | changes).results
 
     return run

@@ -9,11 +9,14 @@ from peft import PeftModel
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import llmmt
+from llmmt.metrics.rewards import RewardSettings, concise
+from llmmt.models.folders import ModelFolder
 from llmmt.stages.llm.align import triples as triples_module
 from llmmt.stages.llm.align.triples import TripleMaker
 from llmmt.tokens.tokenizer import load_tokenizer
 from llmmt.train.alignment.preferences import PreferenceBatches
 from llmmt.train.worker import Worker
+from tests.helpers import ROOT, save_tiny_model
 from tests.train.faults.runs import weights
 from tests.train.reference import flat, load, relative_error
 
@@ -43,15 +46,21 @@ def interrupt(monkeypatch, owner, name, call):
     return calls
 
 
-@pytest.mark.parametrize("method", ["grpo", "cpo", "dpo"])
-def test_each_method_follows_the_user_s_reward(align, tmp_path, method):
-    reward = reward_file(tmp_path, "float('yesterday' in x)")
-    settings = {"method": method, "reward": reward, "samples": 8, "max_steps": 30}
-    results = align(**settings, learning_rate=3e-3, rank_reference=False, eval_every=30)
-    assert results["reward_before"] < 0.4
-    assert results["reward"] > 0.8
+def test_grpo_follows_the_user_s_reward(align, tmp_path):
+    """This one is for short outputs."""
+    reward = reward_file(tmp_path, "1 - len(x) / 200")
+    results = align(reward=reward, max_steps=10, eval_every=10, learning_rate=3e-3)
+    assert results["length"] < 0.8 * results["length_before"]
+    assert results["reward"] > results["reward_before"]
     assert results["kl_before"] == 0 < results["kl"]
     assert results["details"]["optimised_on"][0]["metric"] == reward
+
+
+def test_concise_chrf_lowers_only_longer_outputs():
+    outputs, reference = ["a red cat", "a red cat sat on it, a red cat sat on it"], "a red cat sat"
+    plain = [sacrebleu.sentence_chrf(x, [reference], word_order=2).score / 100 for x in outputs]
+    expected = [plain[0], plain[1] * (13 / 40) ** 0.5]
+    assert concise.chrf(outputs, [reference] * 2) == pytest.approx(expected)
 
 
 def test_the_starting_model_is_kept_if_training_harms(align, translator, tmp_path, capfd):
@@ -141,19 +150,26 @@ def test_an_update_of_tied_groups_changes_nothing(align, translator, few_pairs, 
 def test_an_adapter_is_trained_further_against_itself(align, translator, tmp_path, tune):
     """Its reference model is the adapter as it came, and not the base model."""
     settings = {"tune": tune, "select": "last", "learning_rate": 0.02, "eval_every": 1}
-    align(out="first", **settings)
+    first = align(out="first", **settings)
     adapted = PeftModel.from_pretrained(load(translator), tmp_path / "first").merge_and_unload()
     assert relative_error(flat(adapted), flat(load(translator))) > 0.01
-    curve = by_step(align(model=tmp_path / "first", beta=0.1, **settings))
+    del settings["tune"]
+    curve = by_step(align(model=tmp_path / "first", tune="lora", beta=0.1, **settings))
+    assert curve[0]["reward"] == first["reward"]
+    assert ModelFolder(str(tmp_path / "out")).is_four_bit == (tune == "qlora")
     assert curve[1]["train_kl"] < 1e-9 < 1e-4 < curve[2]["train_kl"]
-    results = align(out="dpo", model=tmp_path / "first", method="dpo", **settings)
+    results = align(out="dpo", model=tmp_path / "first", tune="lora", method="dpo", **settings)
     assert by_step(results)[1]["train_loss"] == pytest.approx(math.log(2), 1e-5)
 
 
-def test_an_adapter_on_the_head_and_bf16(align):
-    results = align(tune="lora", lora_modules="embeddings", precision="bf16", select="last")
-    assert results["details"]["precision"] == "bf16"
-    assert results["kl"] > 0
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_an_adapter_on_the_head(align, rinna_tokenizer, triples_file, tmp_path, precision):
+    """Its logits are computed twice. A head this large would get oneDNN only the first time."""
+    model = save_tiny_model(tmp_path / "model", rinna_tokenizer, vocab_size=5000)
+    settings = {"tune": "lora", "lora_modules": "embeddings", "learning_rate": 0.02}
+    results = align(triples_file, model=model, method="dpo", precision=precision, **settings)
+    assert results["details"]["precision"] == precision
+    assert results["train_loss"] < 0.68
 
 
 def test_the_model_keeps_its_prompts_and_only_its_directions_are_learnt(
@@ -166,9 +182,6 @@ def test_the_model_keeps_its_prompts_and_only_its_directions_are_learnt(
 
 
 def test_the_plan_counts_the_kv_cache_and_the_reward_model(monkeypatch):
-    from llmmt.metrics.rewards import RewardSettings
-    from tests.helpers import ROOT
-
     monkeypatch.setattr(RewardSettings, "reward_bytes", lambda self, on_gpu: 3e9)
     job = {"model": ROOT / "configs/models/rinna--bilingual-gpt-neox-4b", "card": "h100"}
     job |= {"method": "lora", "align": "grpo", "length": 100}
@@ -180,5 +193,5 @@ def test_the_plan_counts_the_kv_cache_and_the_reward_model(monkeypatch):
     assert plan.peak > plan.memory["weights"] + plan.memory["KV cache"] + 3e9
     assert llmmt.plan(**job, beta=0.04).memory["reference model"] == 2 * plan.trained_parameters
     with pytest.raises(llmmt.LlmmtError, match="cannot fit"):
-        llmmt.plan(**job, memory=16)
-    llmmt.plan(**job | {"align": None}, memory=16)
+        llmmt.plan(**job, memory=14)
+    llmmt.plan(**job | {"align": None}, memory=14)

@@ -2,12 +2,17 @@
 
 import csv
 import json
+import subprocess
+import sys
 
 import pytest
 
 import llmmt
+from llmmt.corpus.pairs import Corpus
 from llmmt.stages.llm.align.corpora import SourceText, Triples
 from llmmt.stages.llm.align.settings import AlignJob
+from tests.helpers import ROOT
+from tests.train.launching import options
 
 ROWS = [("猫です。", "It is a cat.", "It is a dog."), ("はい。", 'Yes, "sir".', "No.")]
 
@@ -37,6 +42,9 @@ def write_table(path, rows):
         ("a.csv", ["Source", "Chosen", "Rejected"], {}),
         ("a.tsv", ["ja", "en", "rejected"], {}),
         ("a.tsv", ["source", "chosen", "rejected"], {"triples": "1,2,3"}),
+        ("a.csv", ["Japanese", "English", "rejected"], {}),
+        ("a.jsonl", ["src", "tgt", "rejected"], {}),
+        ("a.tsv", ["ja", "good", "bad"], {"triples": "1,2,3"}),
         ("a.tsv", None, {"triples": "1,2,3"}),
     ],
 )
@@ -44,6 +52,35 @@ def test_triples_as_people_save_them(tmp_path, name, header, options):
     corpus = opened(write_table(tmp_path / name, [header] * bool(header) + ROWS), **options)
     assert isinstance(corpus, Triples)
     assert [(*pair, rejected) for pair, rejected in corpus.with_rejected()] == ROWS
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [{"prompt": "猫です。", "chosen": "A cat.", "rejected": "A dog."}],
+        [{"ja": "猫です。", "en": "A cat.", "rejected": "A dog."}, {"ja": "はい。", "en": "Yes."}],
+    ],
+)
+def test_rejected_translations_are_never_passed_over(tmp_path, records):
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(x) + "\n" for x in records))
+    with pytest.raises(llmmt.LlmmtError, match=r"has rejected translations.*--triples"):
+        opened(tmp_path / "a.jsonl")
+
+
+def test_dev_source_text_serves_only_its_own_direction(few_pairs, sources_file, translator):
+    job = {"corpus": few_pairs, "langs": "ja-en", "model": translator, "out": "unused"}
+    both = AlignJob(**job, dev=sources_file, directions="ja-en,en-ja")
+    assert [list(map(str, directions)) for _, directions in both.corpora(dev=True)] == [["ja-en"]]
+    with pytest.raises(llmmt.LlmmtError, match="which is not trained"):
+        AlignJob(**job, dev=sources_file, directions="en-ja").corpora(dev=True)
+
+
+def test_a_format_that_ignores_columns_holds_pairs(tmp_path):
+    (tmp_path / "a.po").write_text('msgid "猫です。"\nmsgstr "It is a cat."\n', encoding="utf-8")
+    pairs = [row[:2] for row in ROWS]
+    llmmt.gather([pairs], langs="ja-en", out=tmp_path / "own.tsv")
+    for corpus in (tmp_path / "a.po", tmp_path / "own.tsv", pairs):
+        assert type(opened(corpus)) is Corpus
 
 
 @pytest.mark.parametrize(
@@ -78,7 +115,7 @@ def test_source_text_is_enough_for_a_reward_that_needs_no_reference(
     align, sources_file, no_reference, method
 ):
     results = align(sources_file, reward=no_reference, method=method)
-    assert (results["examples ja-en"], results["dev_examples"]) == (380, 20)
+    assert (results["examples ja-en"], results["dev_examples"]) == (380, 10)
     assert results["reward"] > 0.2
 
 
@@ -124,4 +161,13 @@ def test_refusals(
     files["bare"] = write_table(tmp_path / "bare.tsv", triples)
     with pytest.raises(llmmt.LlmmtError, match=message):
         align(files[corpus], **changes | ({"reward": no_reference} if "reward" in changes else {}))
-    assert not list(tmp_path.glob("out*/**/*.safetensors"))
+    assert not list(tmp_path.glob("out*"))
+
+
+def test_the_launcher_script_runs_the_command(translator, few_pairs, tmp_path):
+    job = {"langs": "ja-en", "model": translator, "out": tmp_path / "out", "reward": "chrf"}
+    words = [sys.executable, ROOT / "launch/align.py", few_pairs, *options(job)]
+    done = subprocess.run([*words, "--triples", "1,2,3"], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith("llmmt align: error: ")
+    assert "has 2 columns" in done.stderr

@@ -59,7 +59,7 @@ def small_slices(monkeypatch):
         ("gpt_neox", {}, True),
         ("phi", {}, True),  # its head has a bias
         ("granite", {"logits_scaling": 0.25}, True),
-        ("gemma2", {"final_logit_softcapping": 1.5, "attn_logit_softcapping": None}, True),
+        ("gemma3_text", {"final_logit_softcapping": 1.5}, True),
         ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2}, True),
         ("mistral", {"sliding_window": 8}, False),
         ("bloom", {}, False),

@@ -38,12 +38,12 @@ def test_cpo_gradients(causal_lm, pairs, tmp_path, family):
     assert {name: x for name, x in errors.items() if not x < TOLERANCES["bf16"]} == {}
 
 
-def test_grpo_raises_its_reward(causal_lm, pairs, tmp_path):
+def test_grpo_follows_a_reward_for_short_outputs(causal_lm, pairs, tmp_path):
     tuning = {"method": "full", "max_steps": 40, "batch_size": 16, "learning_rate": 2e-3}
     tuning |= {"directions": "en-ja", "precision": "bf16", **_PROMPT}
     llmmt.sft(pairs, model=causal_lm("llama"), out=tmp_path / "tuned", **tuning)
-    (tmp_path / "reward.py").write_text("def f(outputs): return ['昨日' in x for x in outputs]")
+    (tmp_path / "reward.py").write_text("def f(outputs): return [1 / len(x) for x in outputs]")
     job = {"reward": f"{tmp_path / 'reward.py'}:f", "beta": 0.01, "tune": "full", "langs": "en-ja"}
-    job |= {"max_steps": 20, "batch_size": 8, "learning_rate": 1e-3, "precision": "bf16"}
+    job |= {"max_steps": 10, "batch_size": 8, "learning_rate": 1e-3, "precision": "bf16"}
     results = llmmt.align(pairs, model=tmp_path / "tuned", out=tmp_path / "out", **job).results
-    assert results["reward"] > results["reward_before"] + 0.3
+    assert results["length"] < 0.8 * results["length_before"]

@@ -108,10 +108,10 @@ class _SlicedLogProbs(torch.autograd.Function):
     ) -> Tensor:
         log_probs = hidden.new_empty(len(targets), dtype=torch.float32)
         ctx.slices = list(_slices(hidden, rows, targets, step)) if len(hidden) else []
-        for part, own, *wanted in ctx.slices:
+        for part, own, own_rows, own_targets in ctx.slices:
             ctx.outputs = None  # before the next slice's are made
             ctx.outputs = linear(hidden[part], weight, bias)
-            log_probs[own] = head.kernels[0](ctx.outputs, *wanted, head.transform)
+            log_probs[own] = head.kernels[0](ctx.outputs, own_rows, own_targets, head.transform)
         ctx.save_for_backward(hidden, weight, bias, log_probs)
         ctx.head, ctx.gradient_sum = head, head.gradient_sum
         return log_probs

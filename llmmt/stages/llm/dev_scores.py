@@ -26,7 +26,8 @@ def dev_scores(scorer: Scorer | None, translated: Sequence[Translated]) -> DevSc
         lines = [line for line in translated if line.langs == langs]
         _, sources, references, outputs = zip(*lines, strict=True)
         if scorer:
-            for score in scorer.compare(langs, sources, references, {"dev": outputs}).scores:
+            given = None if None in references else references
+            for score in scorer.compare(langs, sources, given, {"dev": outputs}).scores:
                 scores.setdefault(score.metric, []).append(score.score)
         shown += [f"{line.source}\n  -> {line.output}" for line in lines[:_SHOWN_SAMPLES]]
     return DevScores({metric: fmean(values) for metric, values in scores.items()}, "\n".join(shown))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Self, get_args
 
 from pydantic import BeforeValidator, PositiveInt, model_validator
 
@@ -10,7 +10,7 @@ from llmmt.corpus.languages import Directions, Langs
 from llmmt.corpus.overlap import OverlapPolicy
 from llmmt.corpus.pairs import Corpus
 from llmmt.corpus.spec import CorpusFile, CorpusFiles, CorpusInput
-from llmmt.metrics.scorer import MetricName
+from llmmt.metrics.scorer import MetricName, ScoreSettings
 from llmmt.models.end_tokens import declared_end_tokens
 from llmmt.models.folders import ModelFolder, ModelName
 from llmmt.runtime.outputs import OutputJob
@@ -43,6 +43,18 @@ class TuningSettings(TrainSettings, LoraSettings, ChatSettings, title="Prompts a
     """Translate a dev sample at each evaluation, and log these metrics, as in bleu,chrf,comet."""
     dev_sample: PositiveInt = 200
     """The dev pairs to translate in each direction."""
+
+    @property
+    def scoring(self) -> ScoreSettings | None:
+        """The dev sample's metrics. A subclass has `select`, and the models of the metrics."""
+        values = self.model_dump(include={"select", "comet_model", "qe_model"})
+        chosen_by = {values.pop("select")} & set(get_args(MetricName))
+        metrics = tuple(dict.fromkeys([*self.dev_metrics, *chosen_by]))
+        return (
+            ScoreSettings.parse(values | {"metrics": metrics, "resamples": 100})
+            if metrics
+            else None
+        )
 
     def token_limit(self, model: ModelFolder) -> int:
         return min(self.max_length, model.max_length or self.max_length)

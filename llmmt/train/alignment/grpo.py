@@ -1,5 +1,6 @@
 """GRPO's batches: each update's samples come from the model as it is then."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -23,8 +24,8 @@ _LEAST_DEVIATION = 1e-4
 class Rollout(NamedTuple):
     groups: list[Completions]
     """Each source's samples, with their rewards as values."""
-    figures: dict[str, float]
-    """Means for the log."""
+    figures: dict[str, tuple[float, float]]
+    """Means for the log, each with the number of samples behind it."""
 
 
 def advantages(rewards: Sequence[float]) -> list[float]:
@@ -75,9 +76,10 @@ class GrpoBatches:
 
 
 def _weighted_means(rollouts: Sequence[Rollout]) -> dict[str, float]:
-    """Over the ranks that have the figure."""
-    means = {}
-    for name in dict.fromkeys(name for rollout in rollouts for name in rollout.figures):
-        known = [rollout for rollout in rollouts if name in rollout.figures]
-        means[name] = fmean([x.figures[name] for x in known], [len(x.groups) for x in known])
-    return means
+    sums: defaultdict[str, float] = defaultdict(float)
+    counts: defaultdict[str, float] = defaultdict(float)
+    for rollout in rollouts:
+        for name, (mean, count) in rollout.figures.items():
+            sums[name] += mean * count
+            counts[name] += count
+    return {name: sums[name] / count for name, count in counts.items() if count}

@@ -1,23 +1,29 @@
 """The two kinds of corpus that only alignment reads: triples, and source text alone."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import islice, product
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
 from llmmt.corpus.identify import SAMPLE_LINES, LanguageCheck
+from llmmt.corpus.languages import language_name
 from llmmt.corpus.lines import read_lines, sentence_blocks
 from llmmt.corpus.pairs import Corpus, Pair
 from llmmt.corpus.readers.blocks import Block
 from llmmt.corpus.readers.formats import has_own_reader, is_aligned
+from llmmt.corpus.readers.titles import names_language
+from llmmt.corpus.streams import format_of, open_text, version
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.settings import split_commas
 
 Column = int | str
-_REJECTED = "rejected"
+_REJECTED, _SOURCE_TITLES = "rejected", ("source", "src")
+_SNIFFED_CHARS = 2**16
 
 
 def _three_columns(value: Any) -> Any:
@@ -43,20 +49,16 @@ class Triples(Corpus):
     @classmethod
     def of(cls, corpus: Corpus, columns: tuple[Column, Column, Column]) -> "Triples":
         """Raises if `corpus` lacks the source's, the chosen or the rejected column."""
-        if is_aligned(corpus.files):
+        if not _has_columns(corpus):
             raise LlmmtError(f"{corpus}: triples must be three columns or keys of one file.")
-        triples = cls(**vars(corpus) | {"columns": columns[:2], "rejected_column": columns[2]})
+        triples = cls(**vars(replace(corpus, columns=columns[:2])), rejected_column=columns[2])
         next(triples.with_rejected(), None)
         return triples
 
     @classmethod
     def found_in(cls, corpus: Corpus) -> "Triples | None":
         """The corpus as triples, if it has a column or key named `rejected`."""
-        sources, chosen = ("source", "src", corpus.langs.source), ("chosen", corpus.langs.target)
-        for columns in [corpus.columns] if corpus.columns else product(sources, chosen):
-            with suppress(LlmmtError):
-                return cls.of(corpus, (columns[0], columns[1], _REJECTED))
-        return None
+        return _named_triples(corpus, version(corpus.files[0]))
 
     def with_rejected(self) -> Iterator[tuple[Pair, str]]:
         """Each source and its chosen translation, and the rejected one, which may be empty."""
@@ -66,9 +68,53 @@ class Triples(Corpus):
             source, rejected = next(others, (None, ""))
             if source != pair.source:
                 raise LlmmtError(f"{self}, triple {number}: it has no rejected translation.")
-            is_header = number == 1 and rejected.casefold() == _REJECTED
-            if all(pair) and not is_header:
+            if all(pair) and not (number == 1 and self._is_header(pair.source, rejected)):
                 yield pair, rejected
+
+    def _is_header(self, source: str, rejected: str) -> bool:
+        """Columns that are given by their numbers may have titles all the same."""
+        is_titled = source.casefold() in _SOURCE_TITLES or rejected.casefold() == _REJECTED
+        return is_titled or names_language(source, self.langs.source, self.langs)
+
+
+@lru_cache(16)
+def _named_triples(corpus: Corpus, _version: object) -> Triples | None:
+    if not _has_columns(corpus):
+        return None
+    titles = [[code, language_name(code)] for code in corpus.langs]
+    sources, chosen = [*_SOURCE_TITLES, *titles[0]], ["chosen", "target", "tgt", *titles[1]]
+    given = corpus.columns or ()
+    others = (*given, *sources, *chosen, "prompt")
+    if not (_has_rejected_key(corpus) or any(_reads(corpus, x, _REJECTED) for x in others)):
+        return None
+    for source, target in [given] if given else product(sources, chosen):
+        if _reads(corpus, source, _REJECTED) and _reads(corpus, source, target):
+            return Triples.of(corpus, (source, target, _REJECTED))
+    raise LlmmtError(
+        f"{corpus} has rejected translations, but cannot be read as source, chosen and rejected. "
+        "Name the three, as in --triples prompt,chosen,rejected. The first is the bare sentence."
+    )
+
+
+def _reads(corpus: Corpus, *columns: Column) -> bool:
+    try:
+        next(replace(corpus, columns=(columns[0], columns[1])).rows(), None)
+    except LlmmtError:
+        return False
+    return True
+
+
+def _has_columns(corpus: Corpus) -> bool:
+    """A format that holds only pairs gives them whatever columns are asked for."""
+    return not is_aligned(corpus.files) and not _reads(corpus, "no such source", "no such target")
+
+
+def _has_rejected_key(corpus: Corpus) -> bool:
+    """Whether JSON has one near its start, even if some records lack it."""
+    if format_of(file := corpus.files[0]) not in ("json", "jsonl", "ndjson"):
+        return False
+    with open_text(file, corpus.encoding, "replace") as opened:
+        return bool(re.search(rf'"{_REJECTED}"\s*:', opened.read(_SNIFFED_CHARS)))
 
 
 class SourceText(Corpus):

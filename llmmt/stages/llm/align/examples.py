@@ -110,9 +110,11 @@ def prepare(
     longest_sources: dict[Langs, tuple[int, str]] = {}
     with progress("tokenizing", split.pairs, "lines") as bar:
         for corpus, directions in split.training:
+            kind = {Triples: "triples", SourceText: "source text"}.get(type(corpus), "pairs")
+            say(f"align: {corpus} holds {kind}, for {' and '.join(map(str, directions))}")
             for block in batched(_examples(corpus, split, job, bar, sums), BLOCK):
                 for langs in directions:
-                    examples = block if langs == corpus.langs else list(map(_reversed, block))
+                    examples = block if langs == corpus.langs else _reversed(block, langs)
                     prompts, sources, outputs = _token_counts(examples, encoder)
                     # Decoding needs room for an output as long as the source.
                     fits = np.flatnonzero(prompts + np.maximum(sources, outputs) <= limit)
@@ -166,9 +168,8 @@ def _examples(
             )
 
 
-def _reversed(example: Example) -> Example:
-    assert example.reference
-    return Example(example.langs.reversed, example.reference, example.source)
+def _reversed(pairs: Sequence[Example], langs: Langs) -> list[Example]:
+    return [Example(langs, pair.reference, pair.source) for pair in pairs if pair.reference]
 
 
 def _token_counts(examples: Sequence[Example], encoder: Encoder) -> tuple[Ints, Ints, Ints]:
@@ -195,6 +196,6 @@ def _dev_examples(job: AlignJob, split: Split, encoder: Encoder, limit: int) -> 
         for source, target in pairs
     ]
     fitting = [x for x in examples if sum(_token_counts([x], encoder)[:2]) <= limit]
-    if job.scoring and (bare or not fitting):
-        raise LlmmtError("--dev-metrics and --select need references. Give a --dev set of pairs.")
+    if job.scoring and (not fitting or (bare and job.scoring.metrics != ("qe",))):
+        raise LlmmtError("--dev-metrics and --select need a dev set. Give a --dev set of pairs.")
     return fitting

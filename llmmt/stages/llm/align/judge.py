@@ -14,13 +14,15 @@ from llmmt.models.alignment.log_probs import CompletionLogProbs
 from llmmt.models.alignment.losses import kl_estimate
 from llmmt.models.alignment.twin import Twin
 from llmmt.runtime.distributed import ProcessGroup
-from llmmt.runtime.progress import progress
+from llmmt.runtime.progress import progress, say
 from llmmt.stages.llm.align.examples import Example
 from llmmt.stages.llm.align.sampling import Sampler
 from llmmt.stages.llm.dev_scores import Translated, dev_scores
 from llmmt.tokens.trees import Completions
 from llmmt.train.alignment.passes import Passes
 from llmmt.train.task import DevScores
+
+_MOSTLY = 0.9
 
 
 class _Judged(NamedTuple):
@@ -70,6 +72,12 @@ class Judge:
             "length": fmean(x.length for x in judged),
             "kl": sum(x.divergence for x in judged) / sum(x.sampled_tokens for x in judged),
         }
+        if figures["faulty"] > _MOSTLY:
+            say(
+                "align: nearly all dev translations are empty, copied, endless or in the wrong "
+                "language, so rewards tie. Fine-tune the model first or, if it was sound at update "
+                "0, lower --learning-rate."
+            )
         translated = [x.translated for x in judged]
         scores, samples = self.group.on_main(lambda: dev_scores(self.scorer, translated))
         return DevScores(figures | scores, samples)

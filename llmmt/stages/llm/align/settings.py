@@ -14,7 +14,7 @@ from pydantic import (
 from llmmt.corpus.languages import Directions, Langs
 from llmmt.corpus.pairs import Corpus
 from llmmt.metrics.rewards import RewardSettings
-from llmmt.metrics.scorer import MetricName, ScoreSettings
+from llmmt.metrics.scorer import MetricName
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.outputs import Output
@@ -83,17 +83,6 @@ class AlignSettings(TuningSettings, SamplingSettings, title="Alignment"):
     def effective_sft_weight(self) -> float:
         return float(self.method == "cpo") if self.sft_weight is None else self.sft_weight
 
-    @property
-    def scoring(self) -> ScoreSettings | None:
-        """The metrics of the dev sample, besides the reward."""
-        chosen_by = () if self.select in ("reward", "last") else (self.select,)
-        metrics = tuple(dict.fromkeys(self.dev_metrics + chosen_by))
-        models = self.model_dump(
-            include={"comet_model", "qe_model"} & {*ScoreSettings.model_fields}
-        )
-        values = {"metrics": metrics, "resamples": 100, **models}
-        return ScoreSettings.parse(values) if metrics else None
-
     def check(self) -> None:
         super().check()
         RewardSettings.check(self)
@@ -140,10 +129,18 @@ class AlignJob(AlignSettings, TuningJob):
 
     def corpora(self, dev: bool = False) -> Directed:
         """Each corpus as pairs, as `Triples` or as `SourceText`, whichever it holds."""
-        return [
-            (self._reread(corpus, is_main=not (dev or number)), directions)
-            for number, (corpus, directions) in enumerate(super().corpora(dev))
-        ]
+        found: Directed = []
+        for number, (corpus, directions) in enumerate(super().corpora(dev)):
+            corpus = self._reread(corpus, is_main=not (dev or number))
+            if isinstance(corpus, SourceText) and corpus.langs not in directions:
+                raise LlmmtError(
+                    f"{corpus} is source text for {corpus.langs}, which is not trained. Give "
+                    f"--langs {directions[0]}, and text in {directions[0].source}."
+                )
+            found.append(
+                (corpus, (corpus.langs,) if isinstance(corpus, SourceText) else directions)
+            )
+        return found
 
     def check_corpora(self) -> None:
         """Refuse an unreadable corpus, or one that lacks the references that the reward needs."""

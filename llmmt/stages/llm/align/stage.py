@@ -53,5 +53,6 @@ def _optimised_on(job: AlignJob, prepared: Prepared) -> list[dict[str, object]]:
     if is_chosen_by == "reward" and prepared.has_only_triples:
         found += job.optimised_on("selection")
     elif is_chosen_by not in ("reward", "last"):
-        found.append(Optimised(metric=is_chosen_by, by="selection").model_dump())
+        model = getattr(job, f"{is_chosen_by}_model", None)
+        found.append(Optimised(metric=is_chosen_by, by="selection", model=model).model_dump())
     return found

@@ -46,6 +46,8 @@ def run_alignment(
     job = with_precision(job, folder, rows, group, draft)
     longest = max(prepared.longest, Sampler(encoder, limit).longest(prepared.longest_sources))
     sampler, lora = Sampler(encoder, longest), job.lora()
+    if lora and folder.is_four_bit:  # on other weights, a QLoRA adapter is another model
+        lora = replace(lora, four_bit=True)
     shape, hardware = size_of(folder, lora), Hardware.at_hand(group)
     sizes = min(job.batch_size, len(examples)), prepared.prompt_tokens, prepared.output_tokens
     work = workload(job, job.method, *sizes, hardware.is_gpu, longest)
@@ -76,8 +78,7 @@ def run_alignment(
         )
         stand_in = replace(grpo, roll_out=partial(_made_up_rollout, job, encoder, examples))
     else:
-        # Among the checkpoints, so that an interrupted job keeps them.
-        places = draft.work / "checkpoints" / "triples", examples.stem.with_name("triples")
+        places = draft.work / "checkpoints", examples.stem.with_name("triples")
         with twin.as_now() as model:
             maker = TripleMaker(job, sampler, reward, passes)
             triples, counts = maker.make(model, examples, group, *places)
@@ -126,7 +127,9 @@ def _roll_out(
         Completions(outputs.prompt, outputs.ids, rewards.tolist())
         for outputs, rewards in zip(found, scored.rewards, strict=True)
     ]
-    return Rollout(groups, scored.means)
+    faults = [fault for own in scored.faults for fault in own]
+    counts = dict.fromkeys(job.reward_weights, faults.count(None))  # only sound outputs are scored
+    return Rollout(groups, {n: (x, counts.get(n, len(faults))) for n, x in scored.means.items()})
 
 
 def _made_up_rollout(

@@ -4,6 +4,7 @@ They are made once, a block at a time, so that an interrupted job goes on where 
 """
 
 import io
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -59,13 +60,13 @@ class TripleMaker:
         model: CompletionLogProbs,
         examples: StoredExamples,
         group: ProcessGroup,
-        kept: Path,
+        checkpoints: Path,
         stem: Path,
     ) -> tuple[StoredTriples, dict[str, int]]:
-        """The triples and their counts. Finished blocks are `kept`, and then joined at `stem`."""
+        """The triples and their counts. Blocks wait among the `checkpoints`, to join at `stem`."""
         indices = self._needed(len(examples))
         blocks = np.split(indices, range(_BLOCK, len(indices), _BLOCK))
-        files = [kept / f"{number}.npz" for number in range(len(blocks))]
+        files = [checkpoints / "triples" / f"{number}.npz" for number in range(len(blocks))]
         missing = group.on_main(lambda: [n for n, file in enumerate(files) if not file.exists()])
         mine = missing[group.rank :: group.size]
 
@@ -79,6 +80,8 @@ class TripleMaker:
         group.on_each(write_blocks)
         references = group.on_main(lambda: _join(files, stem))
         if not len(references):
+            # Or a job with other settings would be refused, for the sake of this one's work.
+            group.on_main(lambda: shutil.rmtree(checkpoints))
             raise LlmmtError(
                 "No source has a better and a worse translation, so there is nothing to prefer. "
                 "Check the reward, or that the chosen and the rejected columns differ."

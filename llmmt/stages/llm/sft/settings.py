@@ -5,13 +5,12 @@ from typing import Literal, Self
 
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
-from llmmt.metrics.comet.folder import DEFAULT_COMET
-from llmmt.metrics.scorer import MetricName, ScoreSettings
+from llmmt.metrics.comet.folder import DEFAULT_COMET, DEFAULT_QE
+from llmmt.metrics.scorer import MetricName
 from llmmt.models.folders import ModelFolder
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import MANIFEST, Manifest
 from llmmt.runtime.outputs import Output
-from llmmt.stages.llm.tuning import Direction as Direction
 from llmmt.stages.llm.tuning import TuningJob, TuningSettings
 from llmmt.train.engines.zero_config import read_zero_config
 from llmmt.train.settings import ScheduleName
@@ -28,15 +27,10 @@ class SftSettings(TuningSettings, title="Fine-tuning"):
     schedule: ScheduleName = "inverse-sqrt"
     comet_model: str = DEFAULT_COMET
     """The COMET model for the dev sample."""
+    qe_model: str = DEFAULT_QE
+    """The quality estimation model for the dev sample."""
     select: Literal["loss", "last"] | MetricName = "loss"
     """Which evaluated update is the result: the last, or the best by the dev loss or a metric."""
-
-    @property
-    def scoring(self) -> ScoreSettings | None:
-        chosen_by = () if self.select in ("loss", "last") else (self.select,)
-        metrics = tuple(dict.fromkeys(self.dev_metrics + chosen_by))
-        values = {"metrics": metrics, "comet_model": self.comet_model, "resamples": 100}
-        return ScoreSettings.parse(values) if metrics else None
 
     def check(self) -> None:
         super().check()
