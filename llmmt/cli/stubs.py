@@ -17,7 +17,7 @@ from pydantic import BeforeValidator
 from llmmt.corpus.languages import Langs
 from llmmt.runtime.settings import Accepts, Settings, as_list, split_assignments
 from llmmt.stages.table import STAGES
-from llmmt.stages.translate.translator import TranslatorSettings
+from llmmt.stages.translate.settings import TranslatorSettings
 
 STUB = Path(__file__).parents[1] / "__init__.pyi"
 _HEAD = """\

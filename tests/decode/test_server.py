@@ -270,9 +270,6 @@ def test_a_wrong_name_address_or_line_is_explained(server, translator):
         llmmt.Translator("bigg", "en-de", server=server.url)(["a"])
     with pytest.raises(LlmmtError, match=r"404: Not Found\. .*Check the URL"):
         translator(server=f"{server.origin}/v2")(["a"])
-    server.answer = lambda body: shout(body) if sentence(body) == "a" else failure(400, "Too long")
-    with pytest.raises(LlmmtError, match=r"400: Too long\. .* line that begins 'b'"):
-        translator()(["a", "b"])
     server.answer = lambda body: completion(body, "Hal", "abort")
     with pytest.raises(LlmmtError, match="no completion"):
         translator()(["a"])
@@ -280,6 +277,26 @@ def test_a_wrong_name_address_or_line_is_explained(server, translator):
         pass
     with pytest.raises(LlmmtError, match=r"Connection refused\. Check the URL"):
         translator(server=stopped.url)(["a"])
+
+
+def test_a_refused_line_costs_no_other(server, translator, capsys):
+    def answer(body):
+        is_refused = body["max_tokens"] > 100 or sentence(body) == "b"
+        return failure(400, "Too long") if is_refused else shout(body)
+
+    server.answer = answer
+    assert translator()(["c" * 100, "a", "b"]) == ["C" * 100, "A", ""]
+    assert "'b' is left empty" in capsys.readouterr().err
+    answers = [shout]
+    server.answer = lambda body: answers.pop()(body) if answers else failure(400, "No credit")
+    with pytest.raises(LlmmtError, match="No credit"):
+        translator()(["a", "b"])
+
+
+def test_an_answer_that_holds_an_error_is_retried(server, translator):
+    faults = [(200, {"error": "Busy"})]
+    server.answer = lambda body: faults.pop() if faults else shout(body)
+    assert translator()(["a"]) == ["A"]
 
 
 def test_a_key_goes_only_to_its_own_server(server, translator, monkeypatch, tmp_path):
@@ -322,6 +339,7 @@ def test_a_key_is_never_stored_or_shown(server, translate, monkeypatch, tmp_path
         assert message in refusal()
     for url in (f"http://me:{KEY}@localhost/v1", f"{server.url}?key={KEY}"):
         assert "LLMMT_API_KEYS" in refusal(server=url)
+    assert "LLMMT_API_KEYS" in refusal(server_fields=[f"api_key={KEY}"])
     for entry, message in [(KEY, "Entry 1"), (f"{server.origin}={KEY}é", "a character")]:
         monkeypatch.setenv("LLMMT_API_KEYS", entry)
         assert message in refusal()

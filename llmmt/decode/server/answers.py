@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from llmmt.decode.backend import Translation
 from llmmt.decode.server.prompting import Question
@@ -69,6 +69,14 @@ class Answer(BaseModel):
             log_prob=sum(log_probs) if log_probs else None,
             tokens=len(log_probs) or (self.usage.completion_tokens if self.usage else None),
         )
+
+
+def is_answer(content: bytes) -> bool:
+    try:
+        Answer.model_validate_json(content)
+    except ValidationError:
+        return False
+    return True
 
 
 def _after_reasoning(text: str, source: str) -> str:

@@ -15,7 +15,7 @@ from llmmt.decode.backend import Translation, TranslationOptions
 from llmmt.decode.causal.backend import CausalBackend
 from llmmt.decode.search import OnProgress, Search
 from llmmt.decode.server.address import API_KEYS
-from llmmt.decode.server.answers import Answer, ModelList
+from llmmt.decode.server.answers import Answer, ModelList, is_answer
 from llmmt.decode.server.connection import Connection, Refused
 from llmmt.decode.server.prompting import CHAT, Question, as_chat, as_text, as_trained
 from llmmt.runtime.errors import LlmmtError, suggestion
@@ -52,6 +52,8 @@ class ServerBackend:
         self._connection = Connection(url, concurrency)
         self._served: list[str] = []
         self._dialect: Dialect | None = None
+        self._answered: Question
+        """The first that the server took, once there is a dialect."""
 
     def check(self, sources: Sequence[str], task: TranslationOptions) -> None:
         if task.search.beam > 1:
@@ -90,7 +92,7 @@ class ServerBackend:
         def ask(index: int) -> None:
             try:
                 if self._dialect and not cancelled.is_set():
-                    found[index] = self._ask(*work[index], search, self._dialect, cancelled)
+                    found[index] = self._ask_or_skip(*work[index], search, self._dialect, cancelled)
             except LlmmtError:
                 if not cancelled.is_set():  # only the first failure is reported
                     cancelled.set()
@@ -98,11 +100,12 @@ class ServerBackend:
 
         try:
             if work and not self._dialect:
-                found[0] = self._ask_first(work[0][0], search)
+                shortest = min(range(0, len(work), draws), key=lambda index: work[index][0].limit)
+                found[shortest] = self._ask_first(work[shortest][0], search)
                 tick(draws == 1)
             # Unlike an executor's, its threads do not hold up Ctrl-C until their answers come.
             with ThreadPool(min(self.concurrency, len(work)) or 1) as pool:
-                left = range(len(found), len(work))
+                left = [index for index in range(len(work)) if index not in found]
                 for index, _ in zip(left, pool.imap_unordered(ask, left), strict=True):
                     tick((index + 1) % draws == 0)
         finally:
@@ -141,16 +144,35 @@ class ServerBackend:
             raise LlmmtError(
                 f"{self.model} used up its {question.limit:,} tokens before it answered, as a "
                 "reasoning model does. Raise --length-ratio, or turn its reasoning off with "
-                "--server-fields."
+                "--server-fields. A content filter gives the same answer."
             )
         if search.log_probs and first.log_prob is None:
             say(f"translate: {self._connection.url} gives no log-probabilities.")
-        self._dialect = dialect
+        if dialect in ("standard", "reasoning"):
+            say("translate: the server takes only OpenAI's fields, so its own defaults apply.")
+        self._dialect, self._answered = dialect, question
         return first
+
+    def _ask_or_skip(
+        self, question: Question, draw: int, search: Search, dialect: Dialect, cancelled: Event
+    ) -> Translation:
+        """A line that the server refuses, while it still takes others, is left empty."""
+        # Without the tokenizer the limit is generous, and may be what passes the server's context.
+        for limit in [question.limit >> n for n in range(1 if self.local else 4)]:
+            try:
+                return self._ask(question._replace(limit=limit), draw, search, dialect, cancelled)
+            except Refused as error:
+                if error.status not in _BAD_REQUEST:
+                    raise
+                refusal = error
+        self._ask(self._answered, 0, search, dialect, cancelled)
+        say(f"translate: the line that begins {question.source[:60]!r} is left empty. {refusal}")
+        return Translation("")
 
     def _remedy(self, error: Refused, question: Question) -> str:
         if self._dialect and error.status in _BAD_REQUEST:  # other sentences have passed
-            return f"Shorten or remove the line that begins {question.source[:60]!r}."
+            is_first = question == self._answered
+            return "It took this request before." if is_first else "Try the line in parts."
         if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             return f"Check that {API_KEYS} holds a key that may use this model."
         if self._served and self.model not in self._served:
@@ -166,13 +188,10 @@ class ServerBackend:
     ) -> Translation:
         body = self._body(question, draw, search, dialect)
         try:
-            response = self._connection.request(question.endpoint, body, cancelled)
+            response = self._connection.request(question.endpoint, body, cancelled, is_answer)
             answer = Answer.model_validate_json(response.content)
         except Refused as error:
             raise Refused(error.status, f"{error} {self._remedy(error, question)}") from None
-        except ValidationError:
-            problem = self._connection.describe(response)
-            raise LlmmtError(f"{problem} That is no completion. Check the server's log.") from None
         expected, counted = question.prompt_tokens, answer.prompt_tokens
         if dialect != "extended" and expected and counted and counted != expected:
             raise LlmmtError(

@@ -1,6 +1,7 @@
 """HTTP requests to a server, with retries, and with errors that never show the key."""
 
 import random
+from collections.abc import Callable
 from http import HTTPStatus
 from threading import Event
 
@@ -39,7 +40,11 @@ class Connection:
         self._reported: set[int | None] = set()
 
     def request(
-        self, endpoint: str, body: object = None, cancelled: Event | None = None
+        self,
+        endpoint: str,
+        body: object = None,
+        cancelled: Event | None = None,
+        is_answer: Callable[[bytes], bool] = lambda content: True,
     ) -> requests.Response:
         """The answer to a POST of `body`, or to a GET. Retries back off exponentially."""
         for wait in (*WAITS, None):
@@ -52,10 +57,12 @@ class Connection:
                     remedy = "Check the URL, and that the server has finished starting."
                     raise LlmmtError(f"{problem} {remedy}") from None
             else:
-                if response.ok:
+                if response.ok and is_answer(response.content):
                     return response
                 status, problem = response.status_code, self.describe(response)
-                if status not in _TRANSIENT:
+                if response.ok:  # some servers report a passing fault like this
+                    problem += " That is no completion."
+                elif status not in _TRANSIENT:
                     raise Refused(status, problem)
                 asked = response.headers.get("Retry-After", "")
             if wait is None or (cancelled and cancelled.is_set()):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from llmmt.corpus.languages import Langs
 from llmmt.corpus.lines import one_line
-from llmmt.decode.backend import Backend, TooLong, Translation, TranslationOptions, best_of
+from llmmt.decode.backend import Backend, TooLong, Translation, TranslationOptions
 from llmmt.decode.search import OnProgress
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.progress import say
@@ -25,17 +25,6 @@ def check_lines(
         backend.check(list(map(one_line, lines)), task)
     except TooLong as error:
         raise LlmmtError(f"{name}, line {done + error.index + 1}: {error}") from None
-
-
-def translate_lines(
-    backend: Backend,
-    task: TranslationOptions,
-    settings: TranslateSettings,
-    lines: Sequence[str],
-    tick: OnProgress,
-) -> list[Translation]:
-    """One translation for each line. Empty lines stay empty, and repeats are translated once."""
-    return list(map(best_of, translate_n_best(backend, task, settings, lines, tick)))
 
 
 def translate_n_best(

@@ -1,6 +1,7 @@
 """The settings of translating: how to search, and with which model or server."""
 
 import json
+import re
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -24,7 +25,7 @@ from llmmt.decode.backend import LENGTH_RATIO, Backend, TranslationOptions
 from llmmt.decode.ct2 import check_search, is_ctranslate2
 from llmmt.decode.loading import SERVER_CONCURRENCY, open_backend, open_server
 from llmmt.decode.search import Search
-from llmmt.decode.server.address import ServerUrl
+from llmmt.decode.server.address import API_KEYS, ServerUrl
 from llmmt.metrics.comet.folder import DEFAULT_COMET, DEFAULT_QE, CometFolder
 from llmmt.metrics.optimised import Optimised
 from llmmt.models.folders import ModelFolder, ModelName
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from llmmt.decode.server.backend import ServerBackend
 
 _EPSILON = 0.02
+_KEY_FIELD = re.compile(r".*((api|access|auth).?(key|token)|secret|password|authorization)", re.I)
 _EXAMPLE_SETTINGS = ("shots", "columns", "delimiter", "quotes", "sheet")
 _BLOCK_ROWS = {"cpu": 1024, "cuda": 16384}
 """Lines are sorted, translated and saved in blocks that take this many rows of the batch."""
@@ -65,6 +67,12 @@ class ServerSettings(Settings, title="Servers"):
     ] = {}
     """Fields for every request, as in reasoning_effort=low. Values are JSON or plain text, and
     NAME=null leaves a field out."""
+
+    @model_validator(mode="after")
+    def _holds_no_key(self) -> Self:
+        for name in filter(_KEY_FIELD.fullmatch, self.server_fields):
+            raise ValueError(f"{name} would be stored with the output. Put it in {API_KEYS}")
+        return self
 
 
 class TranslateSettings(ChatSettings, ServerSettings, title="Decoding"):

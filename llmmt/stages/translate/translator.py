@@ -11,20 +11,11 @@ from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.progress import progress
 from llmmt.stages.translate.lines import (
     check_lines,
-    translate_lines,
     translate_n_best,
     warn_of_extra_lines,
     warn_of_limit,
 )
-from llmmt.stages.translate.settings import TranslateSettings, TranslatorSettings
-
-__all__ = [
-    "TranslateSettings",
-    "Translator",
-    "TranslatorSettings",
-    "check_lines",
-    "translate_lines",
-]
+from llmmt.stages.translate.settings import TranslatorSettings
 
 
 class Translator:
