@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import RLock
+from typing import Any
 
 import psutil
 import torch
@@ -9,6 +11,7 @@ import torch
 LOGIT_BYTES = 32
 """For each row and token of the vocabulary: a few fp32 copies of the logits, and as many again in
 the CUDA graphs' own memory."""
+_TURNS: dict[torch.device, Any] = {}
 
 
 def free_memory(device: torch.device) -> int:
@@ -20,10 +23,16 @@ def free_memory(device: torch.device) -> int:
 
 
 @contextmanager
-def returning_memory(device: torch.device) -> Iterator[None]:
-    """torch would keep what a call has freed, and starve other processes and libraries."""
-    try:
+def sole_use(device: torch.device) -> Iterator[None]:
+    """Threads take turns on a GPU, since a call fills its memory and records CUDA graphs.
+
+    The memory is then given back. torch would keep it, and starve other processes and libraries.
+    """
+    if device.type != "cuda":
         yield
-    finally:
-        if device.type == "cuda":
+        return
+    with _TURNS.setdefault(device, RLock()):
+        try:
+            yield
+        finally:
             torch.cuda.empty_cache()

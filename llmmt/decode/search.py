@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple, Protocol
 
 from llmmt.runtime.iteration import batched
@@ -68,12 +68,18 @@ def cut(ids: list[int], limit: int, stops: frozenset[int]) -> list[int]:
     return ids[: min(limit, next((n for n, id_ in enumerate(ids, 1) if id_ in stops), limit))]
 
 
+def sorted_batches(requests: Sequence[Request], size: int) -> Iterator[list[int]]:
+    """Batches of indices, the longest requests first."""
+    order = sorted(range(len(requests)), key=lambda i: (requests[i].limit, len(requests[i].prompt)))
+    return batched(reversed(order), size)
+
+
 def fixed_batches(requests: Sequence[Request], search: Search, rows: int) -> Iterator[list[int]]:
-    """Batches of indices, sorted by length, for libraries that take one limit for a whole batch.
+    """`sorted_batches` for a library that takes one limit for a whole batch.
 
     Beam search gets batches of equal limits, since its result depends on the limit. Other outputs
     can be cut afterwards.
     """
-    order = sorted(range(len(requests)), key=lambda i: (requests[i].limit, len(requests[i].prompt)))
-    for _, alike in groupby(reversed(order), lambda i: search.beam > 1 and requests[i].limit):
+    order = chain(*sorted_batches(requests, 1))
+    for _, alike in groupby(order, lambda i: search.beam > 1 and requests[i].limit):
         yield from batched(alike, max(1, rows // search.width))

@@ -36,6 +36,17 @@ class Outputs(Download):
         ]
 
 
+class StopTokens:
+    def __init__(self, stops: frozenset[int], device: torch.device) -> None:
+        self.ids = upload(sorted(stops), device)
+        table = torch.zeros(max(stops, default=0) + 2, dtype=torch.bool, device=device)
+        self._is_stop = table.index_fill_(0, self.ids, True)
+
+    def among(self, tokens: Tensor) -> Tensor:
+        """Which of `tokens` are stop tokens."""
+        return self._is_stop[tokens.clamp(max=len(self._is_stop) - 1)]
+
+
 class Strategy(ABC):
     """The state of a search. A slot that is done, or was never started, ignores further steps."""
 
@@ -43,9 +54,7 @@ class Strategy(ABC):
         self, search: Search, stops: frozenset[int], slots: int, limit: int, device: torch.device
     ) -> None:
         self.search, self.device = search, device
-        self.stops = upload(sorted(stops), device)
-        self._is_stop = self._zeros(max(stops, default=0) + 2, dtype=torch.bool)
-        self._is_stop.index_fill_(0, self.stops, True)
+        self.stops = StopTokens(stops, device)
         self.done = ~self._zeros(slots, dtype=torch.bool)
         self.limits = self._zeros(slots)
         self.written = self._zeros(slots) + 1
@@ -59,9 +68,6 @@ class Strategy(ABC):
 
     def _zeros(self, *shape: int, dtype: torch.dtype = torch.long) -> Tensor:
         return torch.zeros(shape, dtype=dtype, device=self.device)
-
-    def is_stop(self, tokens: Tensor) -> Tensor:
-        return self._is_stop[tokens.clamp(max=len(self._is_stop) - 1)]
 
     def start(self, slots: Tensor, requests: Sequence[Request]) -> None:
         """Begin the outputs of `requests`. Each takes the next `search.slots` of `slots`."""
@@ -116,7 +122,7 @@ class Greedy(Strategy):
         self.tokens[slots, :, step] = tokens.int()
         self.log_probs[slots] += gain
         self.written[slots] = step + ~done
-        ends = (self.is_stop(tokens) | gain.isnan())[:, 0]
+        ends = (self.stops.among(tokens) | gain.isnan())[:, 0]
         self.done[slots] = done | ends | (step + 1 >= self.limits[slots])
 
     def outputs(self, slots: Tensor) -> Outputs:
@@ -143,7 +149,11 @@ class Sampling(Greedy):
 
     def choose(self, slots: Tensor, log_probs: Tensor) -> Tensor:
         temperature, epsilon = self.search.temperature, self.search.epsilon
-        chances = log_probs.exp() if temperature == 1 else (log_probs / temperature).softmax(-1)
+        if temperature == 1:
+            chances = log_probs.exp()
+        else:  # from the best token, or a tiny temperature would overflow
+            gaps = log_probs - log_probs.amax(dim=-1, keepdim=True)
+            chances = gaps.div_(max(temperature, 1e-30)).softmax(-1)
         draws = self.draws[slots, self.written[slots]][:, None]
         if not epsilon:
             return _draw(chances, draws)
@@ -184,13 +194,13 @@ class Beam(Strategy):
         is_last = step + 1 >= self.limits[slots]
 
         # A row's candidates are its best other tokens, and then its best stop tokens.
-        stopping, which = top_k(log_probs[..., self.stops], min(beam, len(self.stops)))
-        going, others = top_k(log_probs.index_fill_(-1, self.stops, -math.inf), beam)
+        stopping, which = top_k(log_probs[..., self.stops.ids], min(beam, len(self.stops.ids)))
+        going, others = top_k(log_probs.index_fill_(-1, self.stops.ids, -math.inf), beam)
         totals = self.log_probs[slots][..., None] + torch.cat([going, stopping], dim=-1)
-        tokens = torch.cat([others, self.stops[which]], dim=-1).expand_as(totals)
+        tokens = torch.cat([others, self.stops.ids[which]], dim=-1).expand_as(totals)
 
         best, sequences, newest, _ = self._best(slots, step, totals, tokens)
-        ends = (self.is_stop(newest) | is_last[:, None]) & (best != -math.inf) & ~done[:, None]
+        ends = (self.stops.among(newest) | is_last[:, None]) & (best != -math.inf) & ~done[:, None]
         worst = self._finish(slots, ends, best / scale, best, sequences, step + 1)
 
         best, sequences, newest, parents = self._best(slots, step, totals[..., :beam], tokens)

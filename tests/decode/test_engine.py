@@ -268,6 +268,29 @@ def test_compiled_blocks_share_one_graph_and_change_no_output(lively, load, monk
     assert len(graphs) == 1
 
 
+def test_generate_batches_beams_of_any_limit_and_sets_apart_only_what_it_must(model, monkeypatch):
+    requests = [Request([9] * 250, 6), Request([8] * 5, 40), *uneven_requests(14)]
+    expected = [[generate_alone(model, x, STOPS, num_beams=2)] for x in requests]
+    plain, tried = model.generate, []
+    monkeypatch.setattr(model, "generate", lambda **x: tried.append(x) or plain(**x))
+    assert decode(Generate(model, 64), requests, Search(2)) == expected
+    assert len(tried) <= 5
+
+
+def test_generate_runs_a_model_whose_layers_have_configs_of_their_own(lively, load):
+    kinds = {"layer_types": ["sliding_attention", "full_attention"], "global_head_dim": 16}
+    inputs = {"vocab_size_per_layer_input": 700, "hidden_size_per_layer_input": 4}
+    model, requests = load(lively("gemma4_text", **kinds, **inputs)), uneven_requests(2)
+    expected = [[generate_alone(model, request, STOPS)] for request in requests]
+    assert decode(causal_decoder(model), requests, Search()) == expected
+
+
+def test_the_lowest_temperature_is_greedy(model):
+    requests, coldest = uneven_requests(3), Search(samples=1, temperature=1e-60)
+    engine = CausalEngine(model)
+    assert decode(engine, requests, coldest) == decode(engine, requests, Search())
+
+
 def test_generate_fills_the_free_memory(model, monkeypatch):
     requests, plain, tried = [Request([2, 50, 60], 2)] * 90, model.generate, []
     monkeypatch.setattr(
@@ -306,7 +329,7 @@ def test_the_cache_stays_within_the_free_memory(model, monkeypatch):
     monkeypatch.setattr("llmmt.decode.engine.base.free_memory", lambda device: 400_000)
     assert decode(CausalEngine(model), requests, Search(beam=2)) == expected
     assert 50_000 < sizes[0] < 400_000
-    with pytest.raises(LlmmtError, match="lower --beam"):
+    with pytest.raises(LlmmtError, match="lower the beam"):
         decode(CausalEngine(model), requests, Search(beam=40))
 
 

@@ -10,6 +10,7 @@ from llmmt.decode.attention import gathered
 from llmmt.decode.causal import engine
 from llmmt.decode.causal.engine import CausalEngine
 from llmmt.decode.engine import trial as decoding_trial
+from llmmt.decode.engine.steps import Steps
 from llmmt.decode.engine.trial import try_engine
 from llmmt.metrics.comet.folder import CometFolder
 from llmmt.metrics.comet.trial import load_checked_comet
@@ -77,6 +78,17 @@ def test_a_kernel_that_mixes_up_beams_is_turned_off(model, as_on_a_gpu, monkeypa
         lambda self: blind if self.triton else gathered.gathering_kernel,
     )
     assert "batching on, Triton attention off" in str(try_engine(CausalEngine(model)))
+
+
+def test_beams_that_do_not_follow_their_parents_are_found(model, monkeypatch):
+    read = Steps._read
+
+    def each_its_own(steps, *arguments):
+        steps.strategy.parents[:] = torch.arange(steps.strategy.search.rows)
+        return read(steps, *arguments)
+
+    monkeypatch.setattr(Steps, "_read", each_its_own)
+    assert not try_engine(CausalEngine(model)).engine
 
 
 def test_attention_that_ignores_its_mask_turns_the_engine_off(model, monkeypatch):

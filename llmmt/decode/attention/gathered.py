@@ -28,11 +28,11 @@ def gathering_kernel(placement: Placement) -> Reader:
     chunks = [_chunk(placement, *group) for group in _alike_sequences(placement)]
 
     def new_mask(distances: Tensor, window: int, group: int, dtype: torch.dtype) -> Tensor:
-        distances = distances.repeat_interleave(group, dim=1)
         bias = torch.zeros((), dtype=dtype, device=distances.device)
         if placement.bias is not None:
             bias = placement.bias[:, distances.clamp(min=0)].transpose(0, 1).to(dtype)
-        return bias.where(((distances >= 0) & (distances < window))[:, None], -math.inf)
+        is_visible = (distances >= 0) & (distances < window)
+        return bias.where(is_visible.repeat_interleave(group, dim=1)[:, None], -math.inf)
 
     @cache
     def masks(window: int, group: int, dtype: torch.dtype) -> list[Tensor]:
@@ -80,5 +80,7 @@ def _chunk(placement: Placement, members: list[int], longest: int) -> _Chunk:
     is_visible = is_listed[:, None]
     if placement.ancestry is not None:
         is_visible = is_visible & placement.ancestry[tokens, :longest]
-    distances = placement.positions[tokens][..., None] - placement.cache.positions[pages][:, None]
-    return _Chunk(tokens, pages, distances.where(is_visible, -1))
+    asking, stored = placement.positions[tokens].int(), placement.cache.positions[pages].int()
+    return _Chunk(
+        tokens, pages, (asking[..., None] - stored[:, None]).masked_fill_(~is_visible, -1)
+    )

@@ -28,8 +28,13 @@ def _sparse_kernel(placement: Placement) -> Reader:
     is_listed = (torch.arange(longest) < placement.lengths[:, None]).repeat_interleave(tokens, 0)
     if placement.ancestry is not None:
         is_listed &= placement.ancestry[:, :longest]
-    listed = placement.table[:, :longest].repeat_interleave(tokens, 0)
-    pages = listed.where(is_listed, SPARE_PAGE).long().sort().values  # as CSR wants its columns
+    # Each token's own pages, without those of other beams.
+    token, entry = is_listed.nonzero(as_tuple=True)
+    own = is_listed.sum(dim=1, keepdim=True)
+    is_own = torch.arange(int(own.max())) < own
+    pages = torch.full(is_own.shape, SPARE_PAGE)
+    pages.masked_scatter_(is_own, placement.table[token // tokens, entry].long())
+    pages = pages.sort().values  # as CSR wants its columns
     distances = placement.positions[:, None] - placement.cache.positions[pages]
     size, _, heads, _ = placement.cache.layers[0].shape
 

@@ -13,9 +13,8 @@ from torch import Tensor
 from llmmt.decode.attention.kv_cache import Placement, Reader
 
 _ENTRIES_A_TILE = 32
-_QUERY_TILE_BYTES = (
-    2**14
-)  # with the keys and values, within the 99 KiB of shared memory of an A6000
+# With the keys and values, this stays within the 99 KiB of shared memory of an A6000.
+_QUERY_TILE_BYTES = 2**14
 
 
 def triton_kernel(placement: Placement) -> Reader:

@@ -57,7 +57,7 @@ class CausalEngine(Engine):
         ids = torch.tensor([prompt + output[:-1]], device=self.model.device)
         return self.model(input_ids=ids, use_cache=False).logits[0, len(prompt) - 1 :]
 
-    def shared_prefix(self, requests: Sequence[Request]) -> list[int]:
+    def shared_opening(self, requests: Sequence[Request]) -> list[int]:
         return shared_opening(requests)
 
     def recorder(self) -> Recorder | None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -10,9 +11,9 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
-from llmmt.decode.memory import LOGIT_BYTES, free_memory, returning_memory
-from llmmt.decode.search import Hypothesis, OnProgress, Request, Search, cut, fixed_batches
-from llmmt.decode.strategies import Greedy, new_strategy
+from llmmt.decode.memory import LOGIT_BYTES, free_memory, sole_use
+from llmmt.decode.search import Hypothesis, OnProgress, Request, Search, cut, sorted_batches
+from llmmt.decode.strategies import StopTokens, new_strategy
 from llmmt.runtime.gpu_faults import is_out_of_memory
 from llmmt.runtime.iteration import batched
 from llmmt.runtime.progress import say
@@ -38,8 +39,8 @@ class Generate:
         # `generate` fills every unset option from the model's own, such as a repetition penalty.
         own, self.model.generation_config = self.model.generation_config, GenerationConfig()
         try:
-            with returning_memory(self.model.device):
-                for indices in fixed_batches(requests, search, rows):
+            with sole_use(self.model.device):
+                for indices in sorted_batches(requests, max(1, rows // search.width)):
                     found = self._within_memory([requests[i] for i in indices], search, stops)
                     for index, hypotheses in zip(indices, found, strict=True):
                         outputs[index] = hypotheses
@@ -51,7 +52,7 @@ class Generate:
     def _within_memory(
         self, batch: list[Request], search: Search, stops: frozenset[int]
     ) -> Iterator[list[Hypothesis]]:
-        """The estimate cannot know every architecture, so a batch that fails is halved."""
+        """The estimate leaves out activations, so a batch that fails is halved."""
         while batch:
             fitting = max(1, self._fitting(batch, search))
             part = batch[: max(1, round(self._share * fitting))]
@@ -67,14 +68,19 @@ class Generate:
                 batch = batch[len(part) :]
 
     def _fitting(self, batch: list[Request], search: Search) -> int:
-        """How many sentences fit, by the KV cache of an ordinary Transformer of this size."""
-        config, tokens = self.model.config, max(len(r.prompt) + r.limit for r in batch)
-        heads = getattr(config, "num_attention_heads", 1)
-        key_heads = getattr(config, "num_key_value_heads", None) or heads
-        width = key_heads * (getattr(config, "head_dim", None) or config.hidden_size // heads)
-        cache = 2 * config.num_hidden_layers * width * self.model.dtype.itemsize * tokens
-        row = cache + LOGIT_BYTES * config.vocab_size
+        token_bytes, vocabulary = self._sizes
+        row = token_bytes * max(len(r.prompt) + r.limit for r in batch) + LOGIT_BYTES * vocabulary
         return free_memory(self.model.device) // (row * search.width)
+
+    @cached_property
+    @torch.no_grad()
+    def _sizes(self) -> tuple[int, int]:
+        """A token's bytes in the KV cache, and the vocabulary. Configs differ too much to tell."""
+        token = torch.zeros(1, 1, dtype=torch.long, device=self.model.device)
+        outputs = self.model(input_ids=token, attention_mask=token + 1, use_cache=True)
+        layers = getattr(outputs.get("past_key_values"), "layers", ())
+        stored = (getattr(layer, name, None) for layer in layers for name in ("keys", "values"))
+        return sum(x.nbytes for x in stored if x is not None), outputs.logits.shape[-1]
 
     def _generate(
         self, batch: list[Request], search: Search, stops: frozenset[int]
@@ -82,7 +88,8 @@ class Generate:
         longest, limit = max(len(r.prompt) for r in batch), max(r.limit for r in batch)
         positions = getattr(self.model.config, "max_position_embeddings", None)
         if len(batch) > 1 and positions and longest + limit > positions:
-            return [found for one in batch for found in self._generate([one], search, stops)]
+            halves = batched(batch, (len(batch) + 1) // 2)  # padding would pass the last position
+            return [found for half in halves for found in self._generate(half, search, stops)]
         padding, device = min(stops, default=0), self.model.device
         prompts = [request.prompt for request in batch for _ in range(search.slots)]
         ids = [[padding] * (longest - len(prompt)) + prompt for prompt in prompts]
@@ -137,8 +144,9 @@ class _Beams:
     def __init__(
         self, batch: list[Request], search: Search, stops: frozenset[int], device: torch.device
     ) -> None:
-        self.limit, self.search, self.stops = batch[0].limit, search, stops
-        self.tokens = Greedy(search, stops, 0, 0, device)  # for its table of stop tokens
+        self.batch, self.search, self.stops = batch, search, stops
+        self.stop_tokens, longest = StopTokens(stops, device), max(len(r.prompt) for r in batch)
+        self.ends = torch.tensor([longest + request.limit for request in batch], device=device)
         self.options = {
             "num_beams": search.beam,
             "num_return_sequences": search.n_best,
@@ -149,16 +157,19 @@ class _Beams:
         }
 
     def process(self, rows: Tensor, scores: Tensor) -> Tensor:
-        ids = self.tokens.stops
+        ids = self.stop_tokens.ids
         best = scores[:, ids].topk(min(self.search.beam, len(ids)))
         return scores.index_fill(-1, ids, -math.inf).scatter_(-1, ids[best.indices], best.values)
 
     def has_stopped(self, rows: Tensor, scores: Any, **unused: Any) -> Tensor:
-        scores[-1].set_()  # it gives the beams' totals only if it also keeps every step's scores
-        return self.tokens.is_stop(rows[:, -1])
+        # It gives the beams' totals only if it also keeps every step's scores. This frees those.
+        scores[-1].set_()
+        is_last = (rows.shape[1] >= self.ends).repeat_interleave(len(rows) // len(self.ends))
+        return self.stop_tokens.among(rows[:, -1]) | is_last
 
     def hypotheses(self, output: Any, start: int) -> list[list[Hypothesis]]:
-        rows = (cut(row, self.limit, self.stops) for row in output.sequences[:, start:].tolist())
+        limits = [request.limit for request in self.batch for _ in range(self.search.n_best)]
+        rows = map(partial(cut, stops=self.stops), output.sequences[:, start:].tolist(), limits)
         found = (
             Hypothesis(ids, score * len(ids) ** self.search.length_penalty)
             for ids, score in zip(rows, output.sequences_scores.tolist(), strict=True)

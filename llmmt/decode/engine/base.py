@@ -18,7 +18,7 @@ from llmmt.decode.attention.sparse import cpu_kernel
 from llmmt.decode.engine.graphs import CudaGraphs, Recorder
 from llmmt.decode.engine.scheduler import LIKELY_SHARE, Scheduler, pages_for
 from llmmt.decode.engine.steps import Steps
-from llmmt.decode.memory import LOGIT_BYTES, free_memory, returning_memory
+from llmmt.decode.memory import LOGIT_BYTES, free_memory, sole_use
 from llmmt.decode.search import Hypothesis, OnProgress, Request, Search
 from llmmt.decode.strategies import Strategy, new_strategy
 from llmmt.models.attention import ANY_SHAPE_KERNELS
@@ -59,7 +59,7 @@ class Engine(ABC):
     def plain_logits(self, prompt: list[int], output: list[int]) -> Tensor:
         """The logits of each token of `output`, from the model's own forward pass."""
 
-    def shared_prefix(self, requests: Sequence[Request]) -> list[int]:
+    def shared_opening(self, requests: Sequence[Request]) -> list[int]:
         """The tokens whose pages all prompts can share."""
         return []
 
@@ -74,7 +74,7 @@ class Engine(ABC):
             return []
         if not self.in_training:
             transpose_weights_for(self.model, likely_tokens(requests, search))
-        with returning_memory(self.model.device), self.running(), fast_linear_layers(self.model):
+        with sole_use(self.model.device), self.running(), fast_linear_layers(self.model):
             return Scheduler(self._steps_for(requests, search, stops), requests, tick).run()
 
     @contextmanager
@@ -103,7 +103,7 @@ class Engine(ABC):
     def _steps_for(
         self, requests: Sequence[Request], search: Search, stops: frozenset[int]
     ) -> Steps:
-        device, prefix = self.model.device, self.shared_prefix(requests)
+        device, prefix = self.model.device, self.shared_opening(requests)
         autocast = torch.is_autocast_enabled(device.type)
         dtype = torch.get_autocast_dtype(device.type) if autocast else self.model.dtype
         shape = self.shape._replace(dtype=dtype)
@@ -127,7 +127,7 @@ class Engine(ABC):
         if beside_longest < 1:
             raise LlmmtError(
                 f"Free memory cannot hold one sentence's {max(most):,} tokens. Free some memory, "
-                "split long lines, or lower --beam, --samples or --mbr."
+                "split long lines, or lower the beam or the number of samples."
             )
         rows = self.max_rows or self.MOST_ROWS[device.type]
         fitting = min(beside_longest, int(memory / (logits + likely * shape.token_bytes)))

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from llmmt.decode.engine.base import Engine
+from llmmt.decode.memory import sole_use
 from llmmt.decode.search import Request, Search
 from llmmt.decode.strategies import Beam
 from llmmt.decode.transfers import upload
@@ -58,7 +59,8 @@ def checked(engine: E) -> E | None:
     if model.device.type != "cuda":
         return engine
     if model not in _chosen:
-        _chosen[model] = try_engine(engine)
+        with sole_use(model.device):
+            _chosen[model] = try_engine(engine)
         say(f"Decoding on {model.device}: {_chosen[model]}")
     path = _chosen[model]
     return (
@@ -132,15 +134,21 @@ class Trial:
 
 
 class _Forced(Beam):
-    """Teacher forcing: the best beam writes `output`, and its log-probabilities go to `seen`."""
+    """Teacher forcing: one beam writes `output`, and its log-probabilities go to `seen`.
+
+    That beam moves to another row at every step, so its path must be followed rightly.
+    """
 
     def __init__(self, *arguments: Any, output: Sequence[int], seen: Tensor) -> None:
         super().__init__(*arguments)
         self.output, self.seen = upload([*output, 0], self.device), seen
 
     def advance(self, slots: Tensor, log_probs: Tensor) -> None:
-        step = self.written[slots]
-        self.seen[slots, step] = log_probs[:, 0]
-        forced = torch.full_like(log_probs, -100.0)
-        forced[:, 0].scatter_(1, self.output[step, None], 0.0)
-        super().advance(slots, forced)
+        step, beams = self.written[slots], self.search.beam
+        each, row = torch.arange(len(slots), device=self.device), step % beams
+        self.seen[slots, step] = log_probs[each, row % log_probs.shape[1]]
+        forced = torch.full_like(log_probs[:, 0], -100.0).scatter_(1, self.output[step, None], 0.0)
+        super().advance(slots, forced[:, None])
+        order = (torch.arange(beams, device=self.device) - step[:, None] - 1) % beams
+        for state in (self.log_probs, self.newest, self.parents):
+            state[slots] = state[slots].gather(1, order)
