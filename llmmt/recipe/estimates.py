@@ -127,7 +127,8 @@ class Estimator:
         if isinstance(job, TuningJob):
             volume = reduce(Volume.joined, map(self._made, [*job.corpus, *job.also.values()]))
             mean = self._tokens(volume, job.model) / max(1, volume.pairs) + _PROMPT_TOKENS
-            return self._planned(self._sizes.of(job.model, job.lora()), job, volume.pairs, mean)
+            size = self._sizes.of(job.model, self._as_tuned(job).lora())
+            return self._planned(size, job, volume.pairs, mean)
         if isinstance(job, NmtTrainJob):
             volume = self._input_of(step)
             count, mean = volume.pairs, volume.tokens() / max(1, 2 * volume.pairs)
@@ -139,6 +140,19 @@ class Estimator:
         usual = Defaults.for_finetuning(0) if getattr(job, "model", None) else usual
         settings = job.for_loop(usual, math.ceil(count), mean)
         return self._planned(self._sizes.of(step.out), settings, count, mean)
+
+    def _as_tuned(self, job: TuningJob) -> TuningJob:
+        """Alignment keeps a QLoRA adapter on its 4-bit weights."""
+        if not isinstance(job, AlignJob) or job.tune != "lora":
+            return job
+        if parent := self._steps.making(job.model):
+            is_four_bit = isinstance(parent.job, TuningJob) and parent.job.tuning == "qlora"
+        else:
+            try:
+                is_four_bit = ModelFolder(job.model).is_four_bit
+            except LlmmtError:
+                raise UnknownSize from None
+        return job.model_copy(update={"tune": "qlora"}) if is_four_bit else job
 
     def _planned(
         self,

@@ -43,6 +43,14 @@ def test_alignment_and_its_control_start_from_one_model(run, changes, pairs, tmp
     assert redone(before, written(out)) == ["align/aligned.cpo"]
 
 
+def test_alignment_after_qlora_is_planned_on_four_bit_weights(run, changes):
+    def disk(*overrides):
+        listed = run(*changes, "sft.method=qlora", *overrides, dry_run=True).steps
+        return next(step["disk"] for step in listed if step["stage"] == "align")
+
+    assert disk() == disk("systems.aligned.align.tune=qlora") != disk("sft.method=lora")
+
+
 def test_triples_and_source_text_lose_their_test_sentences(run, changes, pairs, tmp_path):
     chosen = pairs[290:300]
     records = [{"q": source, "good": target, "bad": target[:4]} for source, target in chosen]
