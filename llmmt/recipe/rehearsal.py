@@ -20,7 +20,8 @@ from llmmt.stages.llm.align.settings import AlignJob
 from llmmt.stages.llm.sft.settings import SftJob
 from llmmt.stages.llm.tuning import TuningJob
 from llmmt.stages.nmt.train import NmtTrainJob
-from llmmt.stages.translate.translator import TranslatorSettings, check_lines
+from llmmt.stages.translate.lines import check_lines
+from llmmt.stages.translate.settings import TranslatorSettings
 from llmmt.tokens.prompts import Prompts
 from llmmt.tokens.seq2seq.vocabulary import JointVocabulary
 
