@@ -39,6 +39,15 @@ class LogitTransform(NamedTuple):
 UNCHANGED = LogitTransform()
 
 
+def less_targets(chances: Tensor, targets: Tensor, amount: float) -> Tensor:
+    """`chances`, which it uses up, less `amount` at each row's target."""
+    if torch.compiler.is_compiling():  # a comparison fuses into the softmax; a scatter does not
+        is_target = torch.arange(chances.shape[1], device=chances.device) == targets[:, None]
+        return chances - amount * is_target
+    chances[torch.arange(len(targets), device=targets.device), targets] -= amount
+    return chances
+
+
 def _loss_and_gradient(
     outputs: Tensor, targets: Tensor, smoothing: float, transform: LogitTransform
 ) -> tuple[Tensor, Tensor]:
@@ -57,11 +66,7 @@ def _loss_and_gradient(
     gradient = log_probs.exp_()
     if smoothing:
         gradient -= smoothing / logits.shape[1]
-    if torch.compiler.is_compiling():  # a comparison fuses into the softmax; a scatter does not
-        is_target = torch.arange(logits.shape[1], device=logits.device) == targets[:, None]
-        gradient = gradient - (1 - smoothing) * is_target
-    else:
-        gradient[torch.arange(len(targets), device=targets.device), targets] -= 1 - smoothing
+    gradient = less_targets(gradient, targets, 1 - smoothing)
     if transform.cap:
         gradient *= logits.div_(transform.cap).square_().neg_().add_(1)
     if transform.scale != 1:

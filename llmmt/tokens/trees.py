@@ -83,18 +83,15 @@ def _inputs(groups: Sequence[Completions]) -> list[list[int]]:
 def _predictions(groups: Sequence[Completions], paths: Sequence[Ints]) -> dict[str, Ints]:
     """What to predict, given the flat index of each sequence's tokens.
 
-    `picks` are the tokens whose logits are needed. Each distinct prediction has its `rows` entry,
-    an index into `picks` in ascending order, and its entry in `targets`. Each token of each output
-    has its prediction's index in `tokens`, and its output's in `owners`.
+    A distinct prediction is of one of `targets` from one of `picks`, which ascend. Each token of
+    each output has its prediction's index in `tokens`, and its output's in `owners`.
     """
     outputs = [output for group in groups for output in group.outputs]
     places = [path[-len(output) :] for path, output in zip(paths, outputs, strict=True)]
     place, target = (np.concatenate([np.zeros(0, np.int64), *x]) for x in (places, outputs))
     distinct, tokens = np.unique(place << 32 | target, return_inverse=True)
-    picks, rows = np.unique(distinct >> 32, return_inverse=True)
     return {
-        "picks": picks,
-        "rows": rows,
+        "picks": distinct >> 32,
         "targets": distinct & 0xFFFFFFFF,
         "tokens": tokens,
         "owners": np.repeat(np.arange(len(outputs)), np.fromiter(map(len, outputs), np.int64)),

@@ -117,7 +117,7 @@ def test_a_tree_holds_each_prefix_once_and_shows_each_token_its_own_past(groups,
         return ids[seen].tolist()
 
     wanted = [(p + x[:n], x[n]) for p, outputs, _ in groups for x in outputs for n in range(len(x))]
-    found = [(past(tree["picks"][tree["rows"][n]]), tree["targets"][n]) for n in tree["tokens"]]
+    found = [(past(tree["picks"][n]), tree["targets"][n]) for n in tree["tokens"]]
     assert found == wanted
     prefixes = {tuple(before[: n + 1]) for before, _ in wanted for n in range(len(before))}
     assert len(prefixes) < len(ids) <= max(len(prefixes) + width, 2 * width)

@@ -76,13 +76,14 @@ class CompletionLogProbs(NextTokenLoss):
 
     def log_probs(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor | float]:
         """Of each token of each output; and a mixture of experts' load-balancing loss, or 0."""
-        ids, picks, rows, targets = (batch[name] for name in ("ids", "picks", "rows", "targets"))
+        ids, picks, targets = batch["ids"], batch["picks"], batch["targets"]
         outputs = self._run_tree(batch) if "ends" in batch else self._run(ids, None)
         features = self._features(outputs).flatten(0, 1).index_select(0, picks)
         if self.head_loss:
-            distinct = self.head_loss(features, targets, rows)
+            distinct = self.head_loss(features, targets)
         else:
-            distinct = (features.float() / self.temperature).log_softmax(-1)[rows, targets]
+            logits = features.float() / self.temperature
+            distinct = -nn.functional.cross_entropy(logits, targets, reduction="none")
         balancing: Tensor | float = 0.0
         if self._balancing_loss and self.training and len(picks):
             if "ends" in batch:
@@ -117,7 +118,7 @@ class CompletionLogProbs(NextTokenLoss):
             batch = {name: torch.from_numpy(x).to(self.model.device) for name, x in arrays.items()}
             self.model.set_attn_implementation(TREE if is_tree else attention.UNMASKED)
             outputs = self._run_tree(batch) if is_tree else self._run(batch["ids"], None)
-            picks = batch["picks"][batch["rows"][batch["tokens"][batch["owners"] == 1]]]
+            picks = batch["picks"][batch["tokens"][-len(endings[2]) :]]
             return self._features(outputs).flatten(0, 1)[picks]
 
         try:
