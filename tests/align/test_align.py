@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import llmmt
 from llmmt.metrics.rewards import RewardSettings, concise
+from llmmt.models import onednn
 from llmmt.models.folders import ModelFolder
 from llmmt.stages.llm.align import triples as triples_module
 from llmmt.stages.llm.align.triples import TripleMaker
@@ -163,8 +164,11 @@ def test_an_adapter_is_trained_further_against_itself(align, translator, tmp_pat
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_an_adapter_on_the_head(align, rinna_tokenizer, triples_file, tmp_path, precision):
+def test_an_adapter_on_the_head(
+    align, rinna_tokenizer, triples_file, tmp_path, monkeypatch, precision
+):
     """Its logits are computed twice. A head this large would get oneDNN only the first time."""
+    monkeypatch.setattr(onednn, "_pays", lambda: True)
     model = save_tiny_model(tmp_path / "model", rinna_tokenizer, vocab_size=5000)
     settings = {"tune": "lora", "lora_modules": "embeddings", "learning_rate": 0.02}
     results = align(triples_file, model=model, method="dpo", precision=precision, **settings)

@@ -38,12 +38,12 @@ def test_cpo_gradients(causal_lm, pairs, tmp_path, family):
     assert {name: x for name, x in errors.items() if not x < TOLERANCES["bf16"]} == {}
 
 
-def test_grpo_follows_a_reward_for_short_outputs(causal_lm, pairs, tmp_path):
-    tuning = {"method": "full", "max_steps": 40, "batch_size": 16, "learning_rate": 2e-3}
-    tuning |= {"directions": "en-ja", "precision": "bf16", **_PROMPT}
-    llmmt.sft(pairs, model=causal_lm("llama"), out=tmp_path / "tuned", **tuning)
-    (tmp_path / "reward.py").write_text("def f(outputs): return [1 / len(x) for x in outputs]")
-    job = {"reward": f"{tmp_path / 'reward.py'}:f", "beta": 0.01, "tune": "full", "langs": "en-ja"}
-    job |= {"max_steps": 10, "batch_size": 8, "learning_rate": 1e-3, "precision": "bf16"}
+def test_grpo_follows_a_reward_for_short_outputs(tiny_llama, pairs, tmp_path):
+    tuning = {"method": "full", "max_steps": 150, "batch_size": 16, "learning_rate": 1e-2}
+    tuning |= {"prompts": {"ja-en": "{source}="}, "directions": "ja-en", "warmup": 10}
+    llmmt.sft(pairs, langs="en-ja", model=tiny_llama, out=tmp_path / "tuned", **tuning)
+    (tmp_path / "short.py").write_text("def f(outputs): return [1 - len(x) / 200 for x in outputs]")
+    job = {"reward": f"{tmp_path / 'short.py'}:f", "beta": 0.01, "tune": "full", "langs": "en-ja"}
+    job |= {"max_steps": 15, "batch_size": 8, "learning_rate": 3e-3}
     results = llmmt.align(pairs, model=tmp_path / "tuned", out=tmp_path / "out", **job).results
     assert results["length"] < 0.8 * results["length_before"]
