@@ -64,7 +64,7 @@ def test_pretraining_an_adapter_reports_pefts_loss(method, byte_tokenizer, tunin
     assert after.item() == pytest.approx(results["dev_loss"], rel=1e-5)
     assert results["dev_loss"] < before - 0.1
 
-    llmmt.sft(**tuning, model=tmp_path / "out", method=method, out=tmp_path / "tuned")
+    llmmt.sft(**tuning, model=tmp_path / "out", method="lora", out=tmp_path / "tuned")
     tuned = ModelFolder(str(tmp_path / "tuned"))
     assert (tuned.base.path, tuned.is_four_bit) == (base, method == "qlora")
 

@@ -99,7 +99,8 @@ def load_trainable(
 
 
 def _is_four_bit(folder: ModelFolder, lora: Lora) -> bool:
-    return lora.four_bit or (folder.base or folder).is_four_bit
+    """A QLoRA adapter keeps its 4-bit weights: on others it would be another model."""
+    return lora.four_bit or folder.is_four_bit
 
 
 def _adapter_saver(

@@ -46,8 +46,6 @@ def run_alignment(
     job = with_precision(job, folder, rows, group, draft)
     longest = max(prepared.longest, Sampler(encoder, limit).longest(prepared.longest_sources))
     sampler, lora = Sampler(encoder, longest), job.lora()
-    if lora and folder.is_four_bit:  # on other weights, a QLoRA adapter is another model
-        lora = replace(lora, four_bit=True)
     shape, hardware = size_of(folder, lora), Hardware.at_hand(group)
     sizes = min(job.batch_size, len(examples)), prepared.prompt_tokens, prepared.output_tokens
     work = workload(job, job.method, *sizes, hardware.is_gpu, longest)
