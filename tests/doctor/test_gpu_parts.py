@@ -28,7 +28,9 @@ def test_the_steps_of_a_part_share_under_ten_minutes(gpu):
 
 def test_a_hung_step_is_ended_with_its_children_and_the_next_one_runs(gpu, tmp_path, monkeypatch):
     monkeypatch.setitem(gpu.PARTS, "part", [gpu.Step(0.02, HANGS), gpu.Step(0.98, "-c print(6*7)")])
-    options = argparse.Namespace(out=tmp_path, seconds=100, small=False, data=None, peers=None)
+    options = argparse.Namespace(
+        out=tmp_path, seconds=100, small=False, data=None, peers=None, vllm=None
+    )
     assert not gpu.run_part("part", options, has_gpu=False, started=time.monotonic())
     report = (tmp_path / "part.md").read_text()
     child, answer = (int(line) for line in report.splitlines() if line.isdigit())

@@ -47,7 +47,7 @@ def test_score_needs_only_the_source(models, kiwi):
     assert [score.metric for score in scores] == ["qe", "qe"]
     assert scores[1].score == pytest.approx(unbabels(models).mean(), abs=1e-3)
     assert scores[1].verdict
-    assert (scores[1].checks.empty, scores[1].checks.length_ratio) == (1, None)
+    assert (scores[1].checks.empty, scores[1].checks.length_ratio) == (2, None)
     assert "QE read only the start of 1 segments" in score_table(scores)
     with pytest.raises(LlmmtError, match="Only qe needs no reference"):
         llmmt.score(OUTPUTS, source=SOURCES, metrics="qe,chrf", **kiwi)

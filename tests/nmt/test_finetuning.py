@@ -35,7 +35,7 @@ def test_fine_tuning_and_export_agree_with_transformers(
     request, kind, pairs, tmp_path, monkeypatch
 ):
     model, dev, tuned = request.getfixturevalue(kind), pairs[100:106], tmp_path / "tuned"
-    job = {"langs": "en-ja", "max_steps": 6, "batch_size": 24, "learning_rate": 1e-2, "dropout": 0}
+    job = {"langs": "en-ja", "max_steps": 6, "batch_size": 24, "learning_rate": 0.1, "dropout": 0}
     results = llmmt.nmt_train(pairs[:48], dev=dev, model=model, out=tuned, **job).results
     after = plain_loss(kind, tuned, dev)
     assert results["dev_loss"] == pytest.approx(after, rel=1e-4)

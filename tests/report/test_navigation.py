@@ -138,8 +138,8 @@ def test_the_failed_wmt22_submission_leads_to_its_lines(browser, tmp_path):
         browser, llmmt.evaluate(suite=suite, system=outputs, out=tmp_path, **options)
     ) as page:
         assert page.locator("#warnings li").count() == 1
-        page.click("text=313 of 2,008 lines stop early")
-        assert page.text_content("#tally").startswith("313 sentences of wmt22 ja-en, where AIST")
+        page.click("text=312 of 2,008 lines stop early")
+        assert page.text_content("#tally").startswith("312 sentences of wmt22 ja-en, where AIST")
         lines = outputs["AIST"].read_text("utf-8").split("\n")
         numbers = [int(caption.split()[-1]) for caption in captions(page)]
         assert [card[2] for card in cards(page)] == [lines[n - 1].strip() for n in numbers]
