@@ -1,7 +1,7 @@
 """The sizes of a model that decide its memory and its speed."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from torch import Tensor, nn
 
@@ -42,9 +42,6 @@ class ModelSize:
         vocabulary, width = model.get_input_embeddings().weight.shape  # type: ignore[operator]
         config = getattr(model, "config", None)
         visited = getattr(config, "num_experts_per_tok", None) or 1
-        heads = getattr(config, "num_attention_heads", None) or 1
-        key_heads = getattr(config, "num_key_value_heads", None) or heads
-        head_size = getattr(config, "head_dim", None) or width // heads
 
         def uses(matrix: Tensor) -> int:
             """By one token. A stack of matrices holds experts, of which it visits a few."""
@@ -74,7 +71,7 @@ class ModelSize:
             block_products=outputs + adapters + width,  # and attention's output
             largest_block_matrix=max(matrix.numel() for matrix in own),
             slices_logits=has_plain_head(model),
-            cached_values=2 * len(blocks) * key_heads * head_size,
+            cached_values=_cached_values(config, len(blocks), width),
         )
 
     def block_flops(self, length: int) -> float:
@@ -86,3 +83,13 @@ class ModelSize:
         products = 2 * (self.active_block_weights + self.vocabulary * self.width)
         passes = 2 + self.trainable / self.parameters
         return passes * products + 6 * self.blocks * self.width * length
+
+
+def _cached_values(config: Any, blocks: int, width: int) -> int:
+    """A config whose layers differ, as Gemma 4's do, raises if it is asked for one head size."""
+    differs, total = getattr(config, "is_heterogeneous", False), 0
+    for layer in config.per_layer_config if differs else [config] * blocks:
+        heads = getattr(layer, "num_attention_heads", None) or 1
+        key_heads = getattr(layer, "num_key_value_heads", None) or heads
+        total += 2 * key_heads * (getattr(layer, "head_dim", None) or width // heads)
+    return total

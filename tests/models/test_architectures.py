@@ -13,6 +13,7 @@ import llmmt
 from llmmt.models.fast import blocks_of
 from llmmt.models.folders import ModelFolder
 from llmmt.models.loading import load_causal_lm
+from llmmt.models.size import ModelSize
 from tests.families import TOWERS, auto_class, logit_error, save_family
 
 CPU = torch.device("cpu")
@@ -70,3 +71,17 @@ def test_weights_in_another_quantization_are_not_trained(tiny_llama, tuning, tmp
     config.write_text(json.dumps(json.loads(config.read_text()) | quantized))
     with pytest.raises(llmmt.LlmmtError, match=r"stored quantized \(awq\)"):
         llmmt.pretrain(model=config.parent, data=tmp_path, out=tmp_path / "out")
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma4_text"])
+def test_the_planned_kv_cache_is_what_transformers_stores(kind):
+    """Gemma 4's layers differ in their head size, so its config refuses to name one."""
+    shape = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "vocab_size": 64}
+    shape |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
+    if kind == "gemma4_text":
+        shape |= {"layer_types": ["sliding_attention", "full_attention"], "global_head_dim": 16}
+        shape |= {"vocab_size_per_layer_input": 64, "hidden_size_per_layer_input": 4}
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **shape))
+    layers = model(torch.tensor([[5]]), use_cache=True).past_key_values.layers
+    stored = sum(layer.keys.numel() + layer.values.numel() for layer in layers)
+    assert ModelSize.of(model).cached_values == stored
