@@ -5,6 +5,7 @@ Corpora count in full until they are filtered, so the figures lean high.
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from itertools import repeat
 from pathlib import Path
@@ -38,6 +39,7 @@ from llmmt.train.saving.writer import USUAL_SAVE_MINUTES
 from llmmt.train.settings import TrainSettings
 
 if TYPE_CHECKING:
+    from llmmt.models.lora import Lora
     from llmmt.models.size import ModelSize
     from llmmt.train.planning.hardware import Hardware
 
@@ -127,7 +129,7 @@ class Estimator:
         if isinstance(job, TuningJob):
             volume = reduce(Volume.joined, map(self._made, [*job.corpus, *job.also.values()]))
             mean = self._tokens(volume, job.model) / max(1, volume.pairs) + _PROMPT_TOKENS
-            size = self._sizes.of(job.model, self._as_tuned(job).lora())
+            size = self._sizes.of(job.model, self._lora_of(job))
             return self._planned(size, job, volume.pairs, mean)
         if isinstance(job, NmtTrainJob):
             volume = self._input_of(step)
@@ -141,10 +143,11 @@ class Estimator:
         settings = job.for_loop(usual, math.ceil(count), mean)
         return self._planned(self._sizes.of(step.out), settings, count, mean)
 
-    def _as_tuned(self, job: TuningJob) -> TuningJob:
-        """Alignment keeps a QLoRA adapter on its 4-bit weights."""
-        if not isinstance(job, AlignJob) or job.tune != "lora":
-            return job
+    def _lora_of(self, job: TuningJob) -> "Lora | None":
+        """A QLoRA adapter stays on its 4-bit weights, and keeps its layers."""
+        lora = job.lora()
+        if not lora or lora.four_bit:
+            return lora
         if parent := self._steps.making(job.model):
             is_four_bit = isinstance(parent.job, TuningJob) and parent.job.tuning == "qlora"
         else:
@@ -152,7 +155,7 @@ class Estimator:
                 is_four_bit = ModelFolder(job.model).is_four_bit
             except LlmmtError:
                 raise UnknownSize from None
-        return job.model_copy(update={"tune": "qlora"}) if is_four_bit else job
+        return replace(lora, four_bit=True, all_by_default=True) if is_four_bit else lora
 
     def _planned(
         self,

@@ -51,6 +51,15 @@ def test_alignment_after_qlora_is_planned_on_four_bit_weights(run, changes):
     assert disk() == disk("systems.aligned.align.tune=qlora") != disk("sft.method=lora")
 
 
+def test_fine_tuning_after_qlora_is_planned_on_four_bit_weights(run, changes):
+    def disk(method):
+        overrides = ["sft.method=qlora", f"systems.more.sft.method={method}"]
+        listed = run(*changes, *overrides, dry_run=True).steps
+        return next(step["disk"] for step in listed if step["out"] == "sft/more")
+
+    assert disk("lora") == disk("qlora")
+
+
 def test_triples_and_source_text_lose_their_test_sentences(run, changes, pairs, tmp_path):
     chosen = pairs[290:300]
     records = [{"q": source, "good": target, "bad": target[:4]} for source, target in chosen]
