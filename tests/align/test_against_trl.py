@@ -14,6 +14,7 @@ from unittest.mock import patch
 import pytest
 import sentencepiece
 import torch
+from accelerate.state import AcceleratorState
 from transformers import TrainerCallback
 
 import llmmt
@@ -104,6 +105,8 @@ def by_trl(job, work, translator, triples):
         trainer.add_callback(kept := KeepGradient())
         trainer.train()
         found[case] = Second(dict(ChainMap(*trainer.state.log_history)), kept.gradient)
+    # TRL's trainers leave this global set, and a later test checks that llmmt does not.
+    AcceleratorState._reset_state(reset_partial_state=True)
     return found
 
 
