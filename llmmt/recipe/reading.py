@@ -62,7 +62,18 @@ def _read_tree(name: str, folder: Path, above: tuple[Path, ...]) -> Tree:
         raise LlmmtError(f"{path} extends itself. Remove its `extends`.")
     tree = _mapping(read_yaml(path), str(path))
     parent = tree.pop("extends", None)
-    return _merged(_read_tree(str(parent), path.parent, (*above, path)), tree) if parent else tree
+    return _extended(_read_tree(str(parent), path.parent, (*above, path)), tree) if parent else tree
+
+
+def _extended(parent: Tree, changes: Tree) -> Tree:
+    """A system that both recipes name keeps the settings that `changes` leaves alone."""
+    tree = _merged(parent, changes)
+    earlier, later = parent.get("systems"), changes.get("systems")
+    if isinstance(earlier, dict) and isinstance(later, dict):
+        for name, system in later.items():
+            if isinstance(earlier.get(name), dict) and isinstance(system, dict | None):
+                tree["systems"][name] = _merged(earlier[name], system or {})
+    return tree
 
 
 def _mapping(value: Any, place: str) -> Tree:

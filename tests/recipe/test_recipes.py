@@ -294,3 +294,18 @@ def test_the_steps_of_a_folder_keep_their_paths_under_any_spelling(run, tmp_path
         record.write_text(record.read_text().replace("en-ja", "eng_latn-jpn_jpan"))
     found = {path: job.identities for path, job in earlier_jobs(out).items()}
     assert found == {step.out: {identity(step.stage_name, step.job)} for step in steps}
+
+
+def test_extending_a_recipe_changes_its_systems_one_setting_at_a_time(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text(
+        "extends: smollm2\n"
+        "systems:\n"
+        "  transformer: {nmt_train: {dropout: 0.4}}\n"
+        "  mono: {pretrain: {batch_size: 4}}\n"
+        "  de-en:\n"
+        "  untouched: false\n"
+    )
+    overrides = ["transformer.nmt_train.dropout=0.4", "mono.pretrain.batch_size=4", "untouched=no"]
+    systems = read_recipe(str(path)).systems
+    assert systems == read_recipe("smollm2", [f"systems.{x}" for x in overrides]).systems
+    assert (systems["transformer"].kind, systems["mono"].pack.layout) == ("transformer", "mono")
