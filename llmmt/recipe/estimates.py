@@ -124,7 +124,7 @@ class Estimator:
             length = max(getattr(pack.job, "length") for pack in packs if pack)  # noqa: B009
             tokens = [self._tokens(self._made(path), job.model) for path in job.data]
             rows = weighted_total(tokens, job.weights) / length
-            size = self._sizes.of(job.model, job.lora(pretraining=True))
+            size = self._sizes.of(job.model, self._lora_of(job))
             return self._planned(size, job, rows, length, has_fixed_rows=True)
         if isinstance(job, TuningJob):
             volume = reduce(Volume.joined, map(self._made, [*job.corpus, *job.also.values()]))
@@ -143,13 +143,14 @@ class Estimator:
         settings = job.for_loop(usual, math.ceil(count), mean)
         return self._planned(self._sizes.of(step.out), settings, count, mean)
 
-    def _lora_of(self, job: TuningJob) -> "Lora | None":
+    def _lora_of(self, job: PretrainJob | TuningJob) -> "Lora | None":
         """A QLoRA adapter stays on its 4-bit weights, and keeps its layers."""
-        lora = job.lora()
+        lora = job.lora(pretraining=isinstance(job, PretrainJob))
         if not lora or lora.four_bit:
             return lora
         if parent := self._steps.making(job.model):
-            is_four_bit = isinstance(parent.job, TuningJob) and parent.job.tuning == "qlora"
+            earlier = isinstance(parent.job, PretrainJob | TuningJob) and self._lora_of(parent.job)
+            is_four_bit = earlier and earlier.four_bit
         else:
             try:
                 is_four_bit = ModelFolder(job.model).is_four_bit

@@ -51,9 +51,12 @@ def test_alignment_after_qlora_is_planned_on_four_bit_weights(run, changes):
     assert disk() == disk("systems.aligned.align.tune=qlora") != disk("sft.method=lora")
 
 
-def test_fine_tuning_after_qlora_is_planned_on_four_bit_weights(run, changes):
+@pytest.mark.parametrize(
+    "earlier", [["sft.method=qlora"], ["sft.method=lora", "pretrain.method=qlora"]]
+)
+def test_fine_tuning_after_qlora_is_planned_on_four_bit_weights(run, changes, earlier):
     def disk(method):
-        overrides = ["sft.method=qlora", f"systems.more.sft.method={method}"]
+        overrides = [*earlier, f"systems.more.sft.method={method}"]
         listed = run(*changes, *overrides, dry_run=True).steps
         return next(step["disk"] for step in listed if step["out"] == "sft/more")
 
