@@ -8,9 +8,6 @@ from typing import Any
 import psutil
 import torch
 
-LOGIT_BYTES = 32
-"""For each row and token of the vocabulary: a few fp32 copies of the logits, and as many again in
-the CUDA graphs' own memory."""
 _TURNS: dict[torch.device, Any] = {}
 
 

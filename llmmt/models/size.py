@@ -8,6 +8,10 @@ from torch import Tensor, nn
 from llmmt.models.fast import blocks_of
 from llmmt.models.objective import has_plain_head
 
+LOGIT_BYTES = 32
+"""What decoding takes for each row and token of the vocabulary: a few fp32 copies of the logits,
+and as many again in the CUDA graphs' own memory."""
+
 
 @dataclass(frozen=True)
 class ModelSize:

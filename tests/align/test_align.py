@@ -191,7 +191,7 @@ def test_the_plan_counts_the_kv_cache_and_the_reward_model(monkeypatch):
     job |= {"method": "lora", "align": "grpo", "length": 100}
     plan = llmmt.plan(**job)
     tokens = 16 * 50 + 128 * 75  # 16 prompts at a time, and room for their samples
-    assert plan.memory["KV cache"] == tokens * 36 * 2 * 2816 * 2 + 128 * 20 * 65536
+    assert plan.memory["KV cache"] == tokens * 36 * 2 * 2816 * 2 + 128 * 32 * 65536
     assert plan.memory["reward model"] == 3e9
     assert plan.memory["reference model"] == 0
     assert plan.peak > plan.memory["weights"] + plan.memory["KV cache"] + 3e9

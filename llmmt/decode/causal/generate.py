@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
-from llmmt.decode.memory import LOGIT_BYTES, free_memory, sole_use
+from llmmt.decode.memory import free_memory, sole_use
 from llmmt.decode.search import Hypothesis, OnProgress, Request, Search, cut, sorted_batches
 from llmmt.decode.strategies import StopTokens, new_strategy
+from llmmt.models.size import LOGIT_BYTES
 from llmmt.runtime.gpu_faults import is_out_of_memory
 from llmmt.runtime.iteration import batched
 from llmmt.runtime.progress import say

@@ -18,11 +18,12 @@ from llmmt.decode.attention.sparse import cpu_kernel
 from llmmt.decode.engine.graphs import CudaGraphs, Recorder
 from llmmt.decode.engine.scheduler import LIKELY_SHARE, Scheduler, pages_for
 from llmmt.decode.engine.steps import Steps
-from llmmt.decode.memory import LOGIT_BYTES, free_memory, sole_use
+from llmmt.decode.memory import free_memory, sole_use
 from llmmt.decode.search import Hypothesis, OnProgress, Request, Search
 from llmmt.decode.strategies import Strategy, new_strategy
 from llmmt.models.attention import ANY_SHAPE_KERNELS
 from llmmt.models.onednn import fast_linear_layers, transpose_weights_for
+from llmmt.models.size import LOGIT_BYTES
 from llmmt.runtime.errors import LlmmtError
 
 

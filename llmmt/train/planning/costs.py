@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from llmmt.models.head_loss import slice_tokens
-from llmmt.models.size import ModelSize
+from llmmt.models.size import LOGIT_BYTES, ModelSize
 from llmmt.train.engines.zero_config import offloads, pins_host_memory
 from llmmt.train.planning.hardware import Hardware
 from llmmt.train.planning.plan import Plan, Workload
@@ -22,7 +22,6 @@ _FOUR_BIT_BYTES = 0.516  # NF4, a byte for each 64 weights, and an fp32 scale fo
 _SHARE_OF_PEAK, INFERENCE_SHARE_OF_PEAK = 0.5, 0.15
 _SAMPLED_ROWS = 128  # with fewer, decoding waits for the weights to be read
 _OUTPUT_ROOM = 1.5  # times a sample's usual length
-_SAMPLING_LOGIT_BYTES = 20  # a few copies, in fp32
 _SELECTIVE_COST = 0.03  # norms, activation functions and dropout run twice
 _FP8_GAIN, _FP8_GAIN_WITH_KEPT_WEIGHTS = 1.2, 1.35
 _HOST_BYTES_A_SECOND = 10e9
@@ -149,7 +148,7 @@ class CostModel:
         rows = max(sampling.samples, min(sources * sampling.samples, _SAMPLED_ROWS))
         usual = rows * (sampling.prompt / sampling.samples + _OUTPUT_ROOM * sampling.output)
         tokens = max(usual, sampling.samples * sampling.longest)
-        logits = rows * _SAMPLING_LOGIT_BYTES * shape.vocabulary
+        logits = rows * LOGIT_BYTES * shape.vocabulary
         is_sharded = config is not None and _zero(config)["stage"] == 3
         return {
             "KV cache": tokens * value * shape.cached_values + logits,
