@@ -35,6 +35,17 @@ class LogitTransform(NamedTuple):
             return self.cap * torch.tanh(logits.float() * (self.scale / self.cap))
         return logits if self.scale == 1 else logits.float() * self.scale
 
+    def backward(self, gradient: Tensor, logits: Tensor) -> Tensor:
+        """From the gradient of `apply`'s `logits` to that of its input. It uses up both."""
+        if self.cap:
+            gradient *= logits.div_(self.cap).square_().neg_().add_(1)
+        return gradient if self.scale == 1 else gradient.mul_(self.scale)
+
+    def may_overwrite(self, logits: Tensor) -> bool:
+        """A CPU gains by a softmax in place, but a cap needs the logits for `backward`."""
+        is_eager_cpu = logits.is_cpu and not torch.compiler.is_compiling()
+        return is_eager_cpu and logits.dtype == torch.float32 and not self.cap
+
 
 UNCHANGED = LogitTransform()
 
@@ -55,8 +66,7 @@ def _loss_and_gradient(
     if torch.compiler.is_compiling():  # only over a known length is softmax one pass
         torch._dynamo.mark_static(outputs, 1)
     logits = transform.apply(outputs)
-    is_eager_cpu = logits.is_cpu and not torch.compiler.is_compiling()
-    if is_eager_cpu and logits.dtype == torch.float32 and not transform.cap:
+    if transform.may_overwrite(logits):
         log_probs = torch.log_softmax(logits, -1, out=logits)
     else:
         log_probs = logits.log_softmax(-1, dtype=torch.float32)
@@ -67,11 +77,7 @@ def _loss_and_gradient(
     if smoothing:
         gradient -= smoothing / logits.shape[1]
     gradient = less_targets(gradient, targets, 1 - smoothing)
-    if transform.cap:
-        gradient *= logits.div_(transform.cap).square_().neg_().add_(1)
-    if transform.scale != 1:
-        gradient *= transform.scale
-    return loss, gradient.to(outputs.dtype)
+    return loss, transform.backward(gradient, logits).to(outputs.dtype)
 
 
 class HeadLoss(nn.Module):

@@ -41,16 +41,11 @@ class HeadLogProbs(HeadLoss):
         return self.logits(hidden).log_softmax(-1).gather(1, targets[:, None])[:, 0]
 
 
-def _may_overwrite(logits: Tensor) -> bool:
-    """A CPU gains by it. Logits that are overwritten with their log-softmax keep their softmax."""
-    return logits.is_cpu and logits.dtype == torch.float32 and not torch.compiler.is_compiling()
-
-
 def _log_probs(outputs: Tensor, targets: Tensor, transform: LogitTransform) -> Tensor:
     if torch.compiler.is_compiling():  # only over a known length is softmax one pass
         torch._dynamo.mark_static(outputs, 1)
     logits = transform.apply(outputs)
-    if _may_overwrite(logits):
+    if transform.may_overwrite(logits):  # their softmax stays the same, for the backward pass
         return torch.log_softmax(logits, -1, out=logits).gather(1, targets[:, None])[:, 0]
     return logits.gather(1, targets[:, None])[:, 0].float() - logits.float().logsumexp(-1)
 
@@ -61,19 +56,13 @@ def _gradient(
     """The gradient with respect to the head's `outputs`, which it uses up."""
     if torch.compiler.is_compiling():
         torch._dynamo.mark_static(outputs, 1)
-    logits, slope = transform.apply(outputs), _slope(outputs, transform)
-    if _may_overwrite(logits):
+    logits = transform.apply(outputs)
+    if transform.may_overwrite(logits):
         chances = torch.softmax(logits, -1, out=logits)
     else:
         chances = logits.softmax(-1, dtype=torch.float32)
-    errors = less_targets(chances, targets, 1.0)
-    return errors.mul_(-d_log_probs[:, None] * slope).to(outputs.dtype)
-
-
-def _slope(outputs: Tensor, transform: LogitTransform) -> Tensor | float:
-    if not transform.cap:
-        return transform.scale
-    return transform.scale * (1 - (transform.apply(outputs) / transform.cap).square())
+    d_logits = less_targets(chances, targets, 1.0).mul_(-d_log_probs[:, None])
+    return transform.backward(d_logits, logits).to(outputs.dtype)
 
 
 class _SlicedLogProbs(torch.autograd.Function):
