@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from llmmt.corpus.lines import one_line
 from llmmt.decode.backend import Translation
-from llmmt.runtime.files import replace_file
+from llmmt.runtime.files import append_after, replace_file
 from llmmt.runtime.work_folder import SAVED_LINES
 
 _PAUSE_SECONDS = 0.05
@@ -102,8 +102,5 @@ class ResumableFile:
 
     def append(self, block: bytes) -> None:
         """Save a block, and with it `tally`, which must already count its lines."""
-        with self.path.open("ab") as file:
-            self._mark.size += file.write(block)
-            file.flush()
-            os.fsync(file.fileno())
+        self._mark.size = append_after(self.path, self._mark.size, block)
         replace_file(self._mark_path, self._mark.model_dump_json().encode())

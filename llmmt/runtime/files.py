@@ -36,6 +36,16 @@ def replace_file(path: Path, content: bytes) -> None:
         aside.unlink(missing_ok=True)
 
 
+def append_after(path: Path, size: int, block: bytes) -> int:
+    """Put `block` on disk after the first `size` bytes, dropping any others. Gives the new size."""
+    with path.open("ab") as file:
+        file.truncate(size)
+        size += file.write(block)
+        file.flush()
+        os.fsync(file.fileno())
+    return size
+
+
 def emptied(folder: Path) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)

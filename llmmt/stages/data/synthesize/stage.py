@@ -1,6 +1,5 @@
 """Translating monolingual text a block at a time, and writing the pairs that pass the checks."""
 
-import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -11,6 +10,7 @@ from llmmt.decode.search import OnProgress
 from llmmt.metrics.checks import FaultFinder
 from llmmt.metrics.scores import FAULTS
 from llmmt.runtime.errors import LlmmtError
+from llmmt.runtime.files import append_after
 from llmmt.runtime.iteration import batched
 from llmmt.runtime.manifest import Manifest
 from llmmt.runtime.outputs import Draft, Output
@@ -120,11 +120,8 @@ def _fitting(
 
 def _save(pairs: Iterable[Pair], tally: SynthesisTally, draft: Draft) -> None:
     """Append the pairs, and only then record them."""
-    with draft.path.open("ab") as file:
-        file.truncate(tally.size)
-        tally.size += file.write("".join(f"{x.source}\t{x.target}\n" for x in pairs).encode())
-        file.flush()
-        os.fsync(file.fileno())
+    block = "".join(f"{pair.source}\t{pair.target}\n" for pair in pairs).encode()
+    tally.size = append_after(draft.path, tally.size, block)
     tally.write(draft.work)
 
 
