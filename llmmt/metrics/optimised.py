@@ -12,7 +12,8 @@ from llmmt.runtime.manifest import MANIFEST, Manifest
 
 Means = Literal["reward", "selection", "mbr", "rerank"]
 _KEY = "optimised_on"
-_NEURAL = ("comet", "qe")
+NEURAL = ("comet", "qe")
+"""The metrics that a model computes."""
 _SECOND_METRICS = ("chrf", "bleu", "ter")
 
 
@@ -79,14 +80,14 @@ def second_metric(metric: str, scored: Iterable[str], records: Sequence[Optimise
     The kinds are neural and lexical. A gain on one metric carries over to its own kind.
     """
     fair = [other for other in scored if not flattering(records, other)]
-    return min(fair, key=lambda other: (other in _NEURAL) == (metric in _NEURAL), default=None)
+    return min(fair, key=lambda other: (other in NEURAL) == (metric in NEURAL), default=None)
 
 
 def with_second_metric(metrics: Sequence[str], records: Sequence[Optimised]) -> tuple[str, ...]:
     """`metrics`, and a lexical one more if a flattered metric would have no fair one beside it."""
     for metric in (metric for metric in metrics if flattering(records, metric)):
         second = second_metric(metric, metrics, records)
-        is_alone = second is None or (second in _NEURAL and metric in _NEURAL)
+        is_alone = second is None or (second in NEURAL and metric in NEURAL)
         if is_alone and (added := second_metric(metric, _SECOND_METRICS, records)):
             return *metrics, added
     return tuple(metrics)

@@ -15,7 +15,7 @@ from llmmt.metrics.comet.folder import DEFAULT_COMET, DEFAULT_QE, CometFolder
 from llmmt.metrics.comet.metric import Comet, CometKind, CometScorer
 from llmmt.metrics.lexical import Bleu, BleuTokenizer, Chrf, Ter, bleu_tokenizer, require_spaces
 from llmmt.metrics.ngrams import Floats
-from llmmt.metrics.optimised import Optimised, with_second_metric
+from llmmt.metrics.optimised import NEURAL, Optimised, with_second_metric
 from llmmt.metrics.scores import TRUNCATED, FaultyLines, Score
 from llmmt.models.encoders.folder import EncoderPrecision
 from llmmt.models.folders import ModelName
@@ -114,7 +114,7 @@ class Scorer:
         streams = cast(Sequence[Lines], [references] if is_one else references or [])
         if not streams and self.settings.needs_references:
             raise LlmmtError("Only qe needs no reference: give --reference, or use --metrics qe.")
-        if sources is None and {"comet", "qe"} & set(self.settings.metrics):
+        if sources is None and set(NEURAL) & set(self.settings.metrics):
             raise LlmmtError("COMET reads the source. Give --source, or use --metrics bleu,chrf.")
         _require_aligned(sources, streams, systems)
         if baseline is not None and baseline not in systems:
@@ -171,7 +171,7 @@ class Scorer:
         return self.settings.qe()
 
     def _metric(self, name: MetricName, langs: Langs, reference_count: int) -> Metric:
-        if name in ("comet", "qe"):
+        if name in NEURAL:
             return self._comet if name == "comet" else self._qe
         if name == "ter":
             return Ter(langs.target, reference_count)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from llmmt.metrics.optimised import NEURAL
 from llmmt.recipe.corpora import langs_of
 from llmmt.recipe.estimates import Estimate, Estimator
 from llmmt.recipe.graph import Graph
@@ -106,7 +107,7 @@ def _models_of(job: Settings) -> list[str | None]:
 
 
 def _metric_models(job: Settings, metrics: Collection[str]) -> list[str]:
-    return [getattr(job, f"{name}_model") for name in ("comet", "qe") if name in metrics]
+    return [getattr(job, f"{name}_model") for name in NEURAL if name in metrics]
 
 
 def dry_run(graph: Graph) -> DryRun:

@@ -12,7 +12,7 @@ from llmmt.metrics.comet.metric import Comet
 from llmmt.metrics.lexical import Bleu, Chrf, bleu_tokenizer
 from llmmt.metrics.ngrams import Floats
 
-NEURAL, LEXICAL = ("comet", "qe"), ("chrf", "chrf++", "bleu")
+LEXICAL = ("chrf", "chrf++", "bleu")
 
 
 class Group(NamedTuple):

@@ -11,10 +11,10 @@ from pydantic import BeforeValidator
 from llmmt.metrics.comet.folder import DEFAULT_COMET, DEFAULT_QE, CometFolder
 from llmmt.metrics.comet.memory import comet_bytes
 from llmmt.metrics.comet.metric import Comet, CometKind
-from llmmt.metrics.optimised import Means, Optimised
+from llmmt.metrics.optimised import NEURAL, Means, Optimised
 from llmmt.metrics.rewards.function import RewardFunction, function_name
 from llmmt.metrics.rewards.mix import Reward
-from llmmt.metrics.rewards.parts import LEXICAL, NEURAL, Part, lexical_part, neural_part
+from llmmt.metrics.rewards.parts import LEXICAL, Part, lexical_part, neural_part
 from llmmt.models.encoders.folder import EncoderPrecision
 from llmmt.runtime.errors import suggestion
 from llmmt.runtime.settings import Accepts, Role, Settings, split_commas

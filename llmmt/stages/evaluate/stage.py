@@ -12,7 +12,7 @@ from llmmt.corpus.languages import Directions
 from llmmt.corpus.spec import CORPUS_TYPES, ReadingSettings
 from llmmt.decode.server.address import ServerUrl
 from llmmt.metrics.comet.folder import DEFAULT_COMET
-from llmmt.metrics.optimised import Optimised, distinct, flattering
+from llmmt.metrics.optimised import NEURAL, Optimised, distinct, flattering
 from llmmt.metrics.scorer import ScoreSettings
 from llmmt.models.folders import ModelName
 from llmmt.report.evaluation import Column, Gap, Result, Sample, Sentences
@@ -229,7 +229,7 @@ def _notes(job: EvaluateJob, results: Sequence[Result]) -> Iterator[str]:
     resampled = [
         len(family)
         for (_, metric), family in families(results).items()
-        if job.test != "t-test" or metric not in ("comet", "qe")
+        if job.test != "t-test" or metric not in NEURAL
     ]
     if (tests := max(resampled, default=0)) / (job.resamples + 1) >= job.alpha:
         yield (
