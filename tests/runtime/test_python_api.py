@@ -5,8 +5,11 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
+from typing import Annotated
 
 import pytest
+from pydantic import TypeAdapter
 
 import llmmt
 from llmmt.cli.stubs import STUB, stub
@@ -74,3 +77,10 @@ def test_the_stage_in_the_architecture_page_works_from_all_three_interfaces(corp
     assert 0 < len(short) < len(lines)
     for name in ("a.tsv", "b.tsv", "data/train.shorten.tsv"):
         assert (tmp_path / name).read_text().splitlines() == short
+
+
+def test_every_setting_that_names_a_model_takes_a_path():
+    jobs = [entry.load().job_type for entry in STAGES.values()]
+    fields = [x for job in jobs for key, x in job.model_fields.items() if key.endswith("_model")]
+    settings = [TypeAdapter(Annotated[field.annotation, field]) for field in fields]
+    assert {setting.validate_python(Path("models/mine")) for setting in settings} == {"models/mine"}

@@ -16,6 +16,7 @@ from llmmt.metrics.rewards.function import RewardFunction, function_name
 from llmmt.metrics.rewards.mix import Reward
 from llmmt.metrics.rewards.parts import LEXICAL, Part, lexical_part, neural_part
 from llmmt.models.encoders.folder import EncoderPrecision
+from llmmt.models.folders import ModelName
 from llmmt.runtime.errors import suggestion
 from llmmt.runtime.settings import Accepts, Role, Settings, split_commas
 
@@ -63,9 +64,9 @@ class RewardSettings(Settings, title="Reward"):
     reward: Annotated[str, BeforeValidator(_as_text), Accepts("Any")] = "comet"
     """comet, qe (which needs no reference), chrf, chrf++, bleu, or a Python function as
     FILE.py:FUNCTION. Mix them with weights, as in comet=0.7,chrf=0.3."""
-    comet_model: Annotated[str, Role.INPUT] = DEFAULT_COMET
+    comet_model: Annotated[ModelName, Role.INPUT] = DEFAULT_COMET
     """The model of the reward comet: its hub name or folder."""
-    qe_model: Annotated[str, Role.INPUT] = DEFAULT_QE
+    qe_model: Annotated[ModelName, Role.INPUT] = DEFAULT_QE
     """The model of the reward qe, which estimates quality from the source alone."""
     reward_precision: EncoderPrecision = "auto"
     """The precision of those models. auto is fp16 on a GPU, and fp32 on the CPU."""

@@ -53,7 +53,7 @@ class FilterSettings(Settings, title="Filtering"):
     """Cosines from here up are dropped. By default 0.95 for LEALLA-large, and else 0.999."""
     min_qe: Annotated[float, Field(le=100)] | None = None
     """The lowest quality estimate kept, from 0 to 100. By default quality is not estimated."""
-    qe_model: Annotated[str, Role.INPUT] = DEFAULT_QE
+    qe_model: Annotated[ModelName, Role.INPUT] = DEFAULT_QE
     """The model for --min-qe: a COMET model that needs no reference, such as CometKiwi."""
     rules: Rules = RULES
     """The rules that reject pairs before any is embedded, with commas between; or none."""

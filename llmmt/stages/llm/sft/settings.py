@@ -7,7 +7,7 @@ from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from llmmt.metrics.comet.folder import DEFAULT_COMET, DEFAULT_QE
 from llmmt.metrics.scorer import MetricName
-from llmmt.models.folders import ModelFolder
+from llmmt.models.folders import ModelFolder, ModelName
 from llmmt.runtime.errors import LlmmtError
 from llmmt.runtime.manifest import MANIFEST, Manifest
 from llmmt.runtime.outputs import Output
@@ -25,9 +25,9 @@ class SftSettings(TuningSettings, title="Fine-tuning"):
     learning_rate: PositiveFloat | None = None  # type: ignore[assignment]
     """The peak learning rate. By default 2e-4 for an adapter, and 3e-5 for full."""
     schedule: ScheduleName = "inverse-sqrt"
-    comet_model: str = DEFAULT_COMET
+    comet_model: ModelName = DEFAULT_COMET
     """The COMET model for the dev sample."""
-    qe_model: str = DEFAULT_QE
+    qe_model: ModelName = DEFAULT_QE
     """The quality estimation model for the dev sample."""
     select: Literal["loss", "last"] | MetricName = "loss"
     """Which evaluated update is the result: the last, or the best by the dev loss or a metric."""
