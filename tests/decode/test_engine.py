@@ -259,6 +259,7 @@ def test_compiled_blocks_share_one_graph_and_change_no_output(lively, load, monk
         return graphs.append(graph) or graph.forward
 
     monkeypatch.setattr(torch, "compile", lambda f, **x: compile_(f, backend=counting, **x))
+    monkeypatch.setattr(onednn, "_pays", lambda: False)  # as on a GPU, where blocks are compiled
     model, requests = load(lively("llama", num_hidden_layers=5)), uneven_requests(5)
     engine = CausalEngine(model, may_compile=lambda: True)
     expected = decode(engine, requests, Search(2))

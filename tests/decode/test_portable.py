@@ -113,6 +113,8 @@ def run_elsewhere(python, library, names, saved, expected, tmp_path):
 @pytest.mark.parametrize("name", [*UNQUANTIZED, "qlora-chat"])
 def test_the_card_runs_in_transformers_5(name, saved, expected, monkeypatch):
     monkeypatch.chdir(saved)
+    # On a CPU with bf16 instructions, bitsandbytes computes in bf16 whatever it is asked.
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: False)
     requests, texts = expected[name]
     assert as_lines(run_cards.run_card(saved / name, "transformers", requests)) == as_lines(texts)
 
