@@ -198,6 +198,18 @@ def test_a_pipe_is_answered_line_by_line(tuned, sources):
         assert "Standard input, line 3" in process.stderr.read()
 
 
+def test_libraries_print_no_warnings_on_a_cpu_with_avx512(tuned, sources):
+    script = f"""
+import llmmt, llmmt.models.onednn
+llmmt.models.onednn._pays = lambda: True
+llmmt.Translator({str(tuned)!r}, "en-ja")({sources!r})
+import bitsandbytes  # as PEFT does for any adapter
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert [line for line in done.stderr.splitlines() if not line.startswith("translate:")] == []
+
+
 def test_an_endless_stream_is_read_only_a_block_ahead():
     numbers = count()
     blocks = as_they_come(map(str, numbers), 4)

@@ -14,7 +14,7 @@ from torch.nn.functional import embedding_bag
 from llmmt.decode.attention.gathered import gathering_kernel
 from llmmt.decode.attention.kv_cache import SPARE_PAGE, Placement, Reader
 
-warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)", module=__name__)
+warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
 
 
 def cpu_kernel(placement: Placement) -> Reader:
