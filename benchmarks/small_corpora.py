@@ -1,4 +1,4 @@
-"""Prepare the real English-Japanese pairs and text of the recipes in docs/results.md.
+"""Prepare the real pairs and text of the recipes in docs/results.md.
 
     python benchmarks/small_corpora.py --data DATA --out corpora
 
@@ -13,7 +13,8 @@ from llmmt.corpus.languages import Langs
 from llmmt.corpus.overlap import comparable
 from llmmt.corpus.pairs import Corpus, Pair, write_pairs
 
-EN_JA = Langs("en", "ja")
+EN_JA, EN_DE = Langs("en", "ja"), Langs("en", "de")
+MOST_WORDS = 12  # on each side of a short pair
 
 
 def read(data: Path, *names: str, columns: tuple[int, int] | None = None) -> list[Pair]:
@@ -24,13 +25,6 @@ def tanaka(data: Path, split: str, suffix: str = "") -> list[Pair]:
     """Its Japanese comes cut into words, which no other corpus and no user's text is."""
     pairs = read(data, f"tanaka/{split}.en{suffix}", f"tanaka/{split}.ja{suffix}")
     return [Pair(english, japanese.replace(" ", "")) for english, japanese in pairs]
-
-
-def with_mismatches(pairs: list[Pair], share: float, rng: random.Random) -> list[Pair]:
-    drawn = (rng.sample(pairs, 2) for _ in range(round(share * len(pairs))))
-    mixed = pairs + [Pair(one.source, other.target) for one, other in drawn]
-    rng.shuffle(mixed)
-    return mixed
 
 
 def tatoeba_splits(tatoeba: list[Pair], earlier: list[Pair]) -> dict[str, list[Pair]]:
@@ -44,31 +38,40 @@ def tatoeba_splits(tatoeba: list[Pair], earlier: list[Pair]) -> dict[str, list[P
     return {f"tatoeba-{name}": split for name, split in splits.items()}
 
 
+def short_english_german(data: Path) -> dict[str, list[Pair]]:
+    """The short pairs of WMT's news. A few training pairs are set apart for fine-tuning."""
+
+    def short(name: str) -> list[Pair]:
+        files = tuple(data / "wmt-ende" / name.format(code) for code in EN_DE)
+        pairs = Corpus(files, EN_DE).pairs()
+        return [pair for pair in pairs if all(len(side.split()) <= MOST_WORDS for side in pair)]
+
+    train = short("train.{}.xz")  # already shuffled
+    return {
+        "ende-short-train": train[512:],
+        "ende-short-sft": train[:512],
+        "ende-short-dev": short("newstest2013.{}"),
+        "ende-short-test": short("newstest2014.{}"),
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
-    data, rng = arguments.data, random.Random(0)
-    train = tanaka(data, "train", ".gz")
-    kyoto = read(data, "kyoto-wiki/train.tsv.xz", columns=(2, 3))
+    data = arguments.data
+    train, dev, test = tanaka(data, "train", ".gz"), tanaka(data, "dev"), tanaka(data, "test")
     tatoeba = read(data, *(f"tatoeba/tatoeba-test-v2021-08-07.{x}.gz" for x in ("eng", "jpn")))
     corpora = {
-        "tanaka-noisy": with_mismatches(train[1000:], 0.1, rng),
-        "tanaka-sft": train[:1000],
         "tanaka-train": train[1000:],
         "tanaka-5k": train[1000:6000],
-        "all": train[1000:] + kyoto + tatoeba,
-        "small": train[1000:] + rng.sample(kyoto, 15_000) + tatoeba,
+        "tanaka-dev": dev,
+        "tanaka-test": test,
+        "tanaka-large-test": test + train[:1000],
     }
-    for split in ("dev", "test"):
-        kftt = (f"kftt-data-1.0/data/orig/kyoto-{split}.{code}" for code in EN_JA)
-        corpora[f"tanaka-{split}"] = tanaka(data, split)
-        corpora[f"kftt-{split}"] = read(data, *kftt)
-    corpora["tanaka-large-test"] = corpora["tanaka-test"] + train[:1000]
-    corpora |= tatoeba_splits(tatoeba, train + corpora["tanaka-dev"] + corpora["tanaka-test"])
-    corpora["kftt-tune"] = read(data, *(f"kftt-data-1.0/data/orig/kyoto-tune.{x}" for x in EN_JA))
-    corpora["bsd-test"] = read(data, "bsd/test.json")
+    corpora |= tatoeba_splits(tatoeba, train + dev + test)
+    corpora |= short_english_german(data)
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name, pairs in corpora.items():
         write_pairs(arguments.out / f"{name}.tsv", pairs)
